@@ -1,0 +1,29 @@
+"""An Airflow XCom backend that keeps small values in the database and moves large ones to object storage."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "OffloadXCom": "backend",
+    "Reference": "reader",
+    "Inline": "reader",
+    "Codec": "codecs.contract",
+    "OffloadError": "errors",
+    "ClassNotAllowedError": "errors",
+    "DamagedDataError": "errors",
+    "InvalidRowError": "errors",
+    "MissingDependencyError": "errors",
+    "MissingObjectError": "errors",
+    "SettingsError": "errors",
+    "StorageError": "errors",
+    "UnsupportedValueError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

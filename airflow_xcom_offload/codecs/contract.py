@@ -1,0 +1,97 @@
+"""What codecs offer, and the little that they may know about storage."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Buffer = bytes | bytearray | memoryview
+
+
+class Codec(Protocol):
+    """Stores values of some types by turning them into values that can be stored already.
+
+    Publish the class, or an instance, in the entry point group ``airflow_xcom_offload.codecs``. The entry point's
+    name is stored with each value, so keep it, and keep ``decode`` able to read what older releases encoded.
+    """
+
+    @property
+    def types(self) -> tuple[type, ...]:
+        """The exact types handled. A subclass is another type."""
+
+    def encode(self, value: Any) -> Any:
+        """Return the value's state: any nesting of supported values, which comes back with no conversion."""
+
+    def decode(self, state: Any) -> Any:
+        """Rebuild the value from its state."""
+
+
+@dataclass(frozen=True)
+class FunctionCodec:
+    """A codec made of two functions."""
+
+    types: tuple[type, ...]
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Stands in for a value of a user's class or codec where their code must not run."""
+
+    name: str
+    state: Any
+
+
+class Sink(Protocol):
+    def write(self, data: Buffer, /) -> object:
+        """Append bytes. They are not copied, so the caller must not change them afterwards."""
+
+
+class Source(Protocol):
+    """Bytes that were checked before they are handed out. Thread-safe."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def concurrency(self) -> int:
+        """How many reads are worth having in flight at once."""
+
+    def read(self, start: int, end: int, /) -> memoryview:
+        """Return bytes ``start`` to ``end`` (exclusive). A long range is fetched in parallel."""
+
+
+@dataclass(frozen=True)
+class BytesSource:
+    """A source for bytes that are already in memory."""
+
+    data: Buffer
+    concurrency: int = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, start: int, end: int, /) -> memoryview:
+        return memoryview(self.data)[start:end]
+
+
+class Tabular(ABC):
+    """The state of a table: a Parquet file when it is large, and a few embedded bytes when it is small.
+
+    Both forms name their codec, so ``tables.open_parquet`` and ``tables.open_embedded`` need nothing else.
+    """
+
+    #: Type and shape with no user data, such as ``DataFrame, 2,000,000 × 11``.
+    summary: str
+    #: About how large the table is before compression, text and objects included.
+    nbytes: int
+
+    @abstractmethod
+    def write_parquet(self, sink: Sink) -> None: ...
+
+    @abstractmethod
+    def embed(self) -> Buffer: ...

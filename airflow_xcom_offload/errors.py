@@ -1,0 +1,61 @@
+"""The exception tree. Lower layers give cause and remedy; the writer and reader add which XCom it was."""
+
+from __future__ import annotations
+
+
+class OffloadError(Exception):
+    """Base of every error that this package raises."""
+
+    #: The XCom that the error is about, in words, once a caller that knows it has filled it in.
+    xcom: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.xcom}: {self._cause()}" if self.xcom else self._cause()
+
+    def _cause(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+
+class SettingsError(OffloadError):
+    """An ``[xcom_offload]`` option, or a connection that it names, cannot be used."""
+
+
+class UnsupportedValueError(OffloadError, TypeError):
+    """The value cannot be stored so that it comes back the same."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.place = ""
+
+    def inside(self, step: str) -> UnsupportedValueError:
+        """Put an outer step, such as ``[2]`` or ``, column 'model'``, before the place, while the error unwinds."""
+        self.place = step + self.place
+        return self
+
+    def _cause(self) -> str:
+        place = self.place if len(self.place) <= 300 else f"{self.place[:150]}…{self.place[-150:]}"
+        return f"cannot store value{place}: {self.args[0]}"
+
+
+class StorageError(OffloadError):
+    """A store refused or failed an operation."""
+
+
+class MissingObjectError(StorageError):
+    """The store answered, and the object is not there."""
+
+
+class DamagedDataError(OffloadError):
+    """Stored bytes are not the ones that were written."""
+
+
+class InvalidRowError(OffloadError):
+    """A row was edited, is of an unknown version, or points outside the configured locations."""
+
+
+class MissingDependencyError(OffloadError):
+    """A library or codec that the value or store needs is not installed."""
+
+
+class ClassNotAllowedError(OffloadError, ImportError):
+    """The value holds a class that Airflow's allow-list rejects."""

@@ -1,0 +1,82 @@
+"""What every store offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from airflow_xcom_offload.stores.location import Location
+
+Buffer = bytes | bytearray | memoryview
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    #: Seconds since the epoch, by the store's clock.
+    modified: float
+
+
+class Upload(ABC):
+    """An object being written. Readers see nothing of it before ``commit``."""
+
+    @abstractmethod
+    def write(self, data: Buffer) -> None:
+        """Append bytes. The store may send them later, so the caller must not change them afterwards."""
+
+    @abstractmethod
+    def commit(self) -> None:
+        """Make the whole object durable and visible."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Discard what was written. Never raises, and may follow a failed ``write`` or ``commit``."""
+
+
+class Store(ABC):
+    """Immutable objects under one location.
+
+    Keys are relative to the location and use ``/``; a key that would leave the location is refused.
+    Methods are thread-safe and raise only ``OffloadError``: ``MissingObjectError`` for an absent object.
+    """
+
+    #: How many requests are worth having in flight at once.
+    concurrency: int
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @abstractmethod
+    def put(self, key: str, data: Buffer) -> None:
+        """Write an object in one request, atomically and durably."""
+
+    @abstractmethod
+    def upload(self, key: str) -> Upload:
+        """Start an object of unknown size, in bounded memory."""
+
+    @abstractmethod
+    def read(self, key: str, start: int, end: int) -> Buffer:
+        """Return bytes ``start`` to ``end`` (exclusive) in one request; fewer, or none, if the object ends sooner."""
+
+    def read_into(self, key: str, start: int, target: memoryview) -> int:
+        """Fill ``target`` as ``read`` would, and return how many bytes there were."""
+        data = self.read(key, start, start + len(target))
+        target[: len(data)] = data
+        return len(data)
+
+    @abstractmethod
+    def size(self, key: str) -> int:
+        """Return an object's length in bytes."""
+
+    @abstractmethod
+    def copy(self, source: str, target: str) -> None:
+        """Duplicate an object of any size inside the store. The copy counts as modified now."""
+
+    @abstractmethod
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        """Yield every object below a folder, at any depth and in any order. An absent folder is empty."""
+
+    @abstractmethod
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        """Remove objects, and return the reason for each one that is still there. An absent object counts as gone."""

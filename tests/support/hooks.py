@@ -1,0 +1,31 @@
+"""Calls a backend's hooks as the running Airflow does, with the row passing through JSON as in the database."""
+
+import json
+from types import SimpleNamespace
+
+from airflow_xcom_offload import OffloadXCom
+from airflow_xcom_offload.compat import AIRFLOW_2
+
+StockXCom = OffloadXCom.__base__
+
+
+def push(value, *, backend=OffloadXCom, key="return_value", dag_id="sales", run_id="run_1", task_id="extract"):
+    """Return the row, as decoded JSON."""
+    row = backend.serialize_value(value=value, key=key, task_id=task_id, dag_id=dag_id, run_id=run_id, map_index=-1)
+    return json.loads(row if AIRFLOW_2 else json.dumps(row, allow_nan=False))
+
+
+def pull(row, *, backend=OffloadXCom):
+    return backend.deserialize_value(SimpleNamespace(value=json.dumps(row).encode() if AIRFLOW_2 else row))
+
+
+def round_trip(value, *, backend=OffloadXCom):
+    return pull(push(value, backend=backend), backend=backend)
+
+
+def is_offloaded(row):
+    return isinstance(row, dict) and row.get("__classname__") == "airflow_xcom_offload.Reference"
+
+
+def files_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
