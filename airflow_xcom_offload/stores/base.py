@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.errors import MissingObjectError, StorageError
+from airflow_xcom_offload.stores.location import Location, is_key
 
 Buffer = bytes | bytearray | memoryview
 
@@ -32,6 +33,20 @@ class Upload(ABC):
     @abstractmethod
     def abort(self) -> None:
         """Discard what was written. Never raises, and may follow a failed ``write`` or ``commit``."""
+
+    def __enter__(self) -> Upload:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        """Commit, unless the block raised. Whatever fails, nothing is left."""
+        committed = False
+        try:
+            if error_type is None:
+                self.commit()
+                committed = True
+        finally:
+            if not committed:
+                self.abort()
 
 
 class Store(ABC):
@@ -80,3 +95,23 @@ class Store(ABC):
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> dict[str, str]:
         """Remove objects, and return the reason for each one that is still there. An absent object counts as gone."""
+
+    def remove_empty_folders(self, before: float) -> int:
+        """Remove empty folders last changed before a time, and return how many. Object stores have no folders."""
+        return 0
+
+    def _checked(self, key: str) -> str:
+        if not is_key(key):
+            raise StorageError(f"{key!r} does not name an object inside {self.location.url}, so it is refused.")
+        return key
+
+    def _folder_key(self, folder: str) -> str:
+        return folder and self._checked(folder.removesuffix("/"))
+
+    def _split_refused(self, keys: Sequence[str]) -> tuple[Sequence[str], dict[str, str]]:
+        """Return the keys that may be deleted, and the reason for each of the others."""
+        refused = {key: f"It does not name an object inside {self.location.url}." for key in keys if not is_key(key)}
+        return [key for key in keys if key not in refused], refused
+
+    def _missing(self, key: str) -> MissingObjectError:
+        return MissingObjectError(f"{self.location.uri(key)} does not exist.")

@@ -1,0 +1,215 @@
+"""Objects as files on local disk or a shared volume."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from airflow_xcom_offload.errors import StorageError
+from airflow_xcom_offload.stores.base import Buffer, Entry, Store, Upload
+from airflow_xcom_offload.stores.folders import FILE_MODE, FolderChain, share_with_group
+from airflow_xcom_offload.stores.location import Location
+
+log = logging.getLogger(__name__)
+
+_COPY_SIZE = 8 << 20
+_CREATE_TRIES = 20
+_FREE_SPACE = "Free some space, for instance with `airflow-xcom-offload sweep`, then try again."
+_SHARE = "Give every user that runs Airflow a common group, and let that group write to the folder."
+_NO_LINKS = "A symlink or a file is in the way, and links inside the location are never followed."
+_REMEDIES = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EACCES: _SHARE,
+    errno.EPERM: _SHARE,
+    errno.ELOOP: _NO_LINKS,
+    errno.ENOTDIR: _NO_LINKS,
+    errno.EROFS: "Mount the volume for writing, or choose another folder.",
+}
+
+
+class LocalStore(Store):
+    concurrency = min(4, os.cpu_count() or 1)
+
+    def __init__(self, location: Location, options: Mapping[str, Any]) -> None:
+        super().__init__(location)
+        self._root = f"/{location.prefix}"
+        self._unused_options = sorted(options)
+
+    def put(self, key: str, data: Buffer) -> None:
+        with self.upload(key) as upload:
+            upload.write(data)
+
+    def upload(self, key: str) -> Upload:
+        if unused := self._unused_options:
+            self._unused_options = []
+            log.warning(
+                "storage_options %s do not apply to files in %s. Put them in their store's section, as in %s.",
+                *(", ".join(unused), self._root, '{"s3": {…}}'),
+            )
+        *folders, name = self._checked(key).split("/")
+        with self._explaining("write", key):
+            # Clean-up may remove an empty folder under us, and another user's new folder is not shared at once.
+            for attempt in range(_CREATE_TRIES):
+                with suppress(FileNotFoundError, PermissionError):
+                    return _FileUpload(self, key, FolderChain(self._root, folders, create=True), name)
+                time.sleep(0.001 * attempt)
+            return _FileUpload(self, key, FolderChain(self._root, folders, create=True), name)
+
+    def read(self, key: str, start: int, end: int) -> Buffer:
+        with self._reading(key) as (fd, size), open(fd, "rb", closefd=False) as file:
+            file.seek(min(start, size))
+            return file.read(max(0, min(end, size) - start))
+
+    def read_into(self, key: str, start: int, target: memoryview) -> int:
+        with self._reading(key) as (fd, size), open(fd, "rb", closefd=False) as file:
+            file.seek(min(start, size))
+            return file.readinto(target)
+
+    def size(self, key: str) -> int:
+        with self._reading(key) as (_, size):
+            return size
+
+    def copy(self, source: str, target: str) -> None:
+        # Not a hard link: that would share the original's modification time.
+        with self._reading(source) as (fd, _), self.upload(target) as upload:
+            while data := os.read(fd, _COPY_SIZE):
+                upload.write(data)
+
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        for key, status in self._walk(self._folder_key(folder)):
+            if stat.S_ISREG(status.st_mode):
+                yield Entry(key, status.st_size, status.st_mtime)
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        allowed, failures = self._split_refused(keys)
+        by_folder = defaultdict(list)
+        for key in allowed:
+            by_folder[tuple(key.split("/")[:-1])].append(key)
+        for folders, neighbours in by_folder.items():
+            try:
+                chain = FolderChain(self._root, folders)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                failures.update(dict.fromkeys(neighbours, _reason(error)))
+                continue
+            with closing(chain):
+                for key in neighbours:
+                    try:
+                        os.unlink(key.rpartition("/")[2], dir_fd=chain.fd)
+                    except FileNotFoundError:
+                        pass
+                    except OSError as error:
+                        failures[key] = _reason(error)
+                chain.remove_if_empty()
+        return failures
+
+    def remove_empty_folders(self, before: float) -> int:
+        old = [key for key, status in self._walk("") if stat.S_ISDIR(status.st_mode) and status.st_mtime < before]
+        removed = 0
+        for key in reversed(old):  # Children first.
+            *parents, name = key.split("/")
+            with suppress(OSError), closing(FolderChain(self._root, parents)) as chain:
+                os.rmdir(name, dir_fd=chain.fd)
+                removed += 1
+        return removed
+
+    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        """Yield everything below a folder, parents before their children."""
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            names, start = (folder.split("/"), f"{folder}/") if folder else ([], "")
+            found = []
+            with (
+                self._explaining("list", folder),
+                suppress(FileNotFoundError, NotADirectoryError),
+                closing(FolderChain(self._root, names)) as chain,
+                os.scandir(chain.fd) as entries,
+            ):
+                for entry in entries:
+                    with suppress(FileNotFoundError):
+                        found.append((start + entry.name, entry.stat(follow_symlinks=False)))
+            # The root of a volume has this folder, which only the superuser may open.
+            pending += [key for key, status in found if stat.S_ISDIR(status.st_mode) and key != "lost+found"]
+            yield from found
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[tuple[int, int]]:
+        """Yield an object's descriptor and size."""
+        *folders, name = self._checked(key).split("/")
+        with self._explaining("read", key):
+            try:
+                with closing(FolderChain(self._root, folders)) as chain:
+                    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+                    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=chain.fd)
+            except FileNotFoundError:
+                raise self._missing(key) from None
+            try:
+                status = os.fstat(fd)
+                if not stat.S_ISREG(status.st_mode):
+                    raise self._missing(key)
+                yield fd, status.st_size
+            finally:
+                os.close(fd)
+
+    @contextmanager
+    def _explaining(self, action: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"Cannot {action} {self.location.uri(key)}: {_reason(error)}") from error
+
+
+class _FileUpload(Upload):
+    """Writes ``<name>.tmp``, and renames it once it is on disk."""
+
+    def __init__(self, store: LocalStore, key: str, chain: FolderChain, name: str) -> None:
+        self._store, self._key, self._chain, self._name = store, key, chain, name
+        self._current_name = f"{name}.tmp"
+        try:
+            fd = os.open(self._current_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, FILE_MODE, dir_fd=chain.fd)
+        except BaseException:
+            chain.close()
+            raise
+        self._file = open(fd, "wb")  # noqa: SIM115
+        self._finished = False
+        share_with_group(fd, chain.fd, FILE_MODE)
+
+    def write(self, data: Buffer) -> None:
+        with self._store._explaining("write", self._key):
+            self._file.write(data)
+
+    def commit(self) -> None:
+        with self._store._explaining("write", self._key):
+            self._file.flush()
+            os.fsync(self._file)
+            self._file.close()
+            os.rename(self._current_name, self._name, src_dir_fd=self._chain.fd, dst_dir_fd=self._chain.fd)
+            self._current_name = self._name
+            self._chain.sync()
+            self._finished = True
+            self._chain.close()
+
+    def abort(self) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        with suppress(OSError):
+            self._file.close()
+        with suppress(OSError):
+            os.unlink(self._current_name, dir_fd=self._chain.fd)
+        self._chain.remove_if_empty()
+        self._chain.close()
+
+
+def _reason(error: OSError) -> str:
+    return f"{error.strerror}. {_REMEDIES.get(error.errno or 0, 'Check the volume, then try again.')}"
