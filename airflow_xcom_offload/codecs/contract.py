@@ -37,12 +37,19 @@ class FunctionCodec:
     decode: Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Opaque:
-    """Stands in for a value of a user's class or codec where their code must not run."""
+    """Stands in for a value of a user's class or codec where their code must not run. Hashable, to serve as a key."""
 
     name: str
     state: Any
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Bytes in a built-in codec's state that are stored and returned without a copy."""
+
+    data: Buffer
 
 
 class Sink(Protocol):
@@ -89,6 +96,8 @@ class Tabular(ABC):
     summary: str
     #: About how large the table is before compression, text and objects included.
     nbytes: int
+    #: Whether it is pulled as a ``StoredTable``.
+    is_handle = False
 
     @abstractmethod
     def write_parquet(self, sink: Sink) -> None: ...

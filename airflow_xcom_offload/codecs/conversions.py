@@ -1,0 +1,104 @@
+"""The changes that Airflow makes to a value on its way through JSON. DAGs rely on them, so we make them too."""
+
+from __future__ import annotations
+
+import enum
+import json
+import reprlib
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from airflow_xcom_offload.compat import serde
+from airflow_xcom_offload.errors import UnsupportedValueError
+
+RESERVED_KEYS = (serde.CLASSNAME, serde.SCHEMA_ID)
+_BASES = {dict: dict, list: list, tuple: tuple, str: str.__str__, int: int.__int__, float: float.__float__}
+SIMPLIFIED_TYPES = tuple(_BASES)
+
+
+class Rules(NamedTuple):
+    #: Subclasses of built-in types become the built-in type.
+    simplify: bool
+    text_keys: bool
+    #: Airflow 2 leaves lists and dicts to ``json``, which spells keys its own way and makes a tuple a list.
+    as_json: bool = False
+
+    @property
+    def in_serde(self) -> Rules:
+        """The rules inside a set, an object or a top-level tuple, which every Airflow walks with its serializer."""
+        return self._replace(as_json=False) if self.as_json else self
+
+    @property
+    def refuses_reserved_keys(self) -> bool:
+        return self.simplify and not self.as_json
+
+
+EXACT = Rules(simplify=False, text_keys=False)
+
+
+def rules_at_top(value: object, rules: Rules) -> Rules:
+    """Apply what Airflow 2 does only to the outermost value."""
+    if isinstance(value, dict) and rules.simplify:
+        refuse_reserved_keys(value)
+    return rules.in_serde if isinstance(value, tuple) else rules
+
+
+def simplified(value: Any) -> Any:
+    """Return the built-in value that Airflow would store for this one, or the same object if there is none."""
+    for base, convert in _BASES.items():
+        if isinstance(value, base):
+            if isinstance(value, enum.Enum):
+                return value.value
+            return convert(value.items() if isinstance(value, dict) else value)  # type: ignore[operator]
+    return list(value) if serde.is_lazy_sequence(type(value)) else value
+
+
+def stored_keys(mapping: Collection[Any], rules: Rules) -> Collection[Any]:
+    """Return a dict's keys as they will come back."""
+    kinds = set(map(type, mapping))
+    keys = mapping
+    if rules.simplify and kinds - {str}:
+        if not rules.text_keys:
+            keys = list(mapping)
+        elif rules.as_json and kinds != {int}:
+            keys = list(map(_json_key, mapping))
+        else:
+            keys = list(map(str.__str__, map(str, mapping)))
+        if kinds != {int}:
+            _refuse_collisions(mapping, keys)
+    if rules.refuses_reserved_keys:
+        refuse_reserved_keys(keys)
+    return keys
+
+
+def refuse_reserved_keys(keys: Collection[Any]) -> None:
+    for key in RESERVED_KEYS:
+        if key in keys:
+            raise UnsupportedValueError(f"Airflow reserves the dict key {key!r}. Rename it.")
+
+
+def subscript(key: object) -> str:
+    return f"[{reprlib.repr(key)}]"
+
+
+def _json_key(key: object) -> str:
+    if isinstance(key, str):
+        return str.__str__(key)
+    if key is None or isinstance(key, int | float):
+        return json.dumps(key)
+    raise UnsupportedValueError(
+        f"Airflow 2 cannot make text of the dict key {reprlib.repr(key)}. "
+        "Convert it, or set [xcom_offload] keep_key_types = True."
+    )
+
+
+def _refuse_collisions(originals: Collection[Any], keys: Collection[Any]) -> None:
+    if len(set(keys)) == len(keys):
+        return
+    seen: dict[Any, Any] = {}
+    for original, key in zip(originals, keys, strict=True):
+        if seen.setdefault(key, original) is not original:
+            raise UnsupportedValueError(
+                f"the dict keys {reprlib.repr(seen[key])} and {reprlib.repr(original)} are the same as text, so one "
+                "would be lost. Rename one, or set [xcom_offload] keep_key_types = True."
+            )

@@ -1,0 +1,32 @@
+"""pytz's time zones, which pandas 2 uses."""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import Any
+
+import pytz
+
+from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
+
+_SECOND = dt.timedelta(seconds=1)
+
+
+def _zone_state(zone: Any) -> list[Any]:
+    # A zone with daylight saving has one tzinfo object for each of its offsets.
+    if hasattr(zone, "_dst"):
+        return [zone.zone, zone._utcoffset // _SECOND, zone._dst // _SECOND, zone._tzname]
+    return [zone.zone]
+
+
+CODECS: dict[str, Codec] = {
+    # pytz makes a class for each zone, so the registry matches these by their base.
+    "pytz.timezone": FunctionCodec(
+        (type(pytz.utc), pytz.tzinfo.DstTzInfo, pytz.tzinfo.StaticTzInfo),
+        _zone_state,
+        lambda state: pytz.tzinfo.unpickler(*state),
+    ),
+    "pytz.FixedOffset": FunctionCodec(
+        (type(pytz.FixedOffset(1)),), lambda zone: zone.utcoffset(None) // (60 * _SECOND), pytz.FixedOffset
+    ),
+}

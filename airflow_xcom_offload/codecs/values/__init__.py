@@ -1,0 +1,72 @@
+"""Our value encoding: MessagePack, with extension types for everything that it would otherwise change.
+
+The functions here are exact and self-contained, for a table's labels and cells. Whole XComs go through ``bundle``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NoReturn
+
+from airflow_xcom_offload.codecs.contract import Buffer, Opaque, Source
+from airflow_xcom_offload.codecs.conversions import EXACT, subscript
+from airflow_xcom_offload.codecs.values.decoder import Decoder
+from airflow_xcom_offload.codecs.values.encoder import Encoder
+from airflow_xcom_offload.codecs.values.plain import encode, encode_plain
+from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
+
+_BATCH = 1024
+
+
+def dumps(value: Any) -> bytes:
+    return Encoder().encode(value, EXACT)
+
+
+def loads(data: Buffer, *, inert: bool = False) -> Any:
+    return _decoder(inert).decode(data)
+
+
+def dumps_each(values: list[Any]) -> list[bytes]:
+    """Encode each value on its own. A refusal's place starts with the value's position."""
+    encoder = Encoder()
+    encoded: list[bytes] = []
+    try:
+        for start in range(0, len(values), _BATCH):
+            batch = values[start : start + _BATCH]
+            plain = encode_plain(batch, EXACT)
+            if plain and not plain[1]:
+                encoded += map(encode, batch)
+            else:
+                for value in batch:
+                    encoded.append(encoder.encode(value, EXACT))
+    except UnsupportedValueError as error:
+        raise error.inside(subscript(len(encoded))) from error.__cause__
+    return encoded
+
+
+def loads_each(items: Iterable[Buffer], *, inert: bool = False) -> list[Any]:
+    return list(map(_decoder(inert).decode, items))
+
+
+class _NoPieces:
+    """The inlet of a self-contained value."""
+
+    def __init__(self, inert: bool) -> None:
+        self._inert = inert
+
+    def frame(self, number: int) -> NoReturn:
+        raise DamagedDataError("a cell refers to data outside itself. Clear the task that pushed it.")
+
+    part = frame
+
+    def table(self, source: Source, *, embedded: bool, handle: bool) -> Any:
+        from airflow_xcom_offload.codecs import tables
+
+        table = tables.open_embedded(source.read(0, source.size))
+        return Opaque("table", {"rows": table.num_rows, "columns": table.schema.names}) if self._inert else table.load()
+
+
+@cache
+def _decoder(inert: bool) -> Decoder:
+    return Decoder(_NoPieces(inert), inert=inert)

@@ -1,0 +1,92 @@
+"""MessagePack back to values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+
+from airflow_xcom_offload.codecs import classes, registry
+from airflow_xcom_offload.codecs.contract import Blob, Buffer, BytesSource, Opaque, Source
+from airflow_xcom_offload.codecs.values import tags
+from airflow_xcom_offload.compat import serde
+from airflow_xcom_offload.errors import DamagedDataError
+
+_decode_rows = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
+_decode_number = msgspec.msgpack.Decoder(int).decode
+decode_chain = msgspec.msgpack.Decoder(tuple[list[int], list[msgspec.Raw]]).decode
+_COLLECTIONS = {tags.TUPLE: tuple, tags.SET: set, tags.FROZENSET: frozenset}
+
+
+class Inlet(Protocol):
+    """Gives back what an ``Outlet`` took."""
+
+    def frame(self, number: int) -> Buffer: ...
+
+    def part(self, number: int) -> Source: ...
+
+    def table(self, source: Source, *, embedded: bool, handle: bool) -> Any:
+        """Return what the caller should see for a stored table."""
+
+
+class Decoder:
+    """With ``inert``, users' classes and codecs are not run: their values come back as ``Opaque``."""
+
+    def __init__(self, inlet: Inlet, *, inert: bool = False) -> None:
+        self.inlet = inlet
+        self._inert = inert
+        self.decode: Callable[[Buffer | msgspec.Raw], Any] = msgspec.msgpack.Decoder(ext_hook=self._extension).decode
+        self.readers: dict[int, Callable[[memoryview], Any]] = {
+            tags.BIG_INT: lambda data: int.from_bytes(data, "big", signed=True),
+            tags.SURROGATE_TEXT: lambda data: str(data, "utf-8", "surrogatepass"),
+            tags.PAIRS: lambda data: dict(zip(*self.decode(data), strict=True)),
+            tags.CODEC: self._codec,
+            tags.INSTANCE: self._instance,
+            tags.ENVELOPE: self._envelope,
+            tags.BLOB: lambda data: Blob(bytearray(data)),
+            tags.TABLE: lambda data: inlet.table(BytesSource(bytes(data)), embedded=True, handle=False),
+            tags.ROWS: _decode_rows,
+            tags.CHAIN: self._chain,
+            tags.LONG_TEXT: lambda data: "".join(self.decode(data)[1]),
+            tags.FRAME: lambda data: self.decode(inlet.frame(_decode_number(data))),
+            tags.BYTES_PART: lambda data: bytes(self._part_bytes(data)),
+            tags.BLOB_PART: lambda data: Blob(self._part_bytes(data)),
+            tags.TABLE_PART: lambda data: inlet.table(self.part(data), embedded=False, handle=False),
+            tags.HANDLE_PART: lambda data: inlet.table(self.part(data), embedded=False, handle=True),
+        }
+
+    def part(self, data: memoryview) -> Source:
+        return self.inlet.part(_decode_number(data))
+
+    def _extension(self, tag: int, data: memoryview) -> Any:
+        # Handled here to spare a stack frame for each level of nesting.
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](self.decode(data))
+        if tag not in self.readers:
+            raise DamagedDataError(f"the value holds the unknown tag {tag}. Upgrade airflow-xcom-offload here.")
+        return self.readers[tag](data)
+
+    def _chain(self, data: memoryview) -> list[Any]:
+        items: list[Any] = []
+        for segment in decode_chain(data)[1]:
+            items += self.decode(segment)
+        return items
+
+    def _part_bytes(self, data: memoryview) -> memoryview:
+        source = self.part(data)
+        return source.read(0, source.size)
+
+    def _codec(self, data: memoryview) -> Any:
+        name, state = self.decode(data)
+        if self._inert and registry.is_users(name):
+            return Opaque(name, state)
+        return registry.codec_named(name).decode(state)
+
+    def _instance(self, data: memoryview) -> Any:
+        name, version, state = self.decode(data)
+        return Opaque(name, state) if self._inert else classes.rebuild(name, version, state)
+
+    def _envelope(self, data: memoryview) -> Any:
+        row = self.decode(data)
+        return Opaque(row[serde.CLASSNAME], row.get(serde.DATA)) if self._inert else classes.open_envelope(row)

@@ -1,0 +1,196 @@
+"""Any supported value to MessagePack."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Raw
+from msgspec.msgpack import Ext
+
+from airflow_xcom_offload.codecs import classes, conversions, registry
+from airflow_xcom_offload.codecs.contract import Blob, Buffer, Tabular
+from airflow_xcom_offload.codecs.conversions import EXACT, Rules, subscript
+from airflow_xcom_offload.codecs.values import tags
+from airflow_xcom_offload.codecs.values.plain import encode
+from airflow_xcom_offload.codecs.values.segments import segments
+from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
+
+MAX_DEPTH = 220
+#: Long containers take more stack frames a level, so deeper ones are stored the simple way.
+_SEGMENT_DEPTH = 24
+_LONG = 32
+_TEXT_PIECE = 32 * 1024
+_OWN_FRAME_BYTES = 32 * 1024
+_UNCHANGED = frozenset({float, bool, type(None)})
+_COLLECTIONS = {tuple: tags.TUPLE, set: tags.SET, frozenset: tags.FROZENSET}
+
+
+class Outlet(Protocol):
+    """Takes the large pieces of a value, and returns the number that stands for each."""
+
+    def add_frame(self, data: bytes) -> int: ...
+
+    def add_bytes(self, data: Buffer) -> int | None:
+        """Return None if the bytes should be embedded."""
+
+    def add_table(self, table: Tabular) -> int | None:
+        """Return None if the table should be embedded."""
+
+
+class Reduced(NamedTuple):
+    """A value that its codec has turned into state."""
+
+    codec: str
+    state: Any
+
+
+class _Ancestors(threading.local):
+    """The containers being encoded. Shared by encoders, since a table's cells get an encoder of their own."""
+
+    def __init__(self) -> None:
+        self.ids: set[int] = set()
+
+
+_ancestors = _Ancestors()
+
+
+def reduced(value: Any, rules: Rules) -> Any:
+    """Return the ``Reduced`` or ``Tabular`` form of a value that has a codec, and any other value as it is."""
+    found = registry.codec_for(type(value))
+    # Airflow makes these plain dicts; their codecs are for cells, which are exact.
+    if found is None or (rules.simplify and found[0].startswith("collections.")):
+        return value
+    name, codec = found
+    try:
+        state = codec.encode(value)
+    except (OffloadError, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnsupportedValueError(f"the codec {name!r} failed on it ({error!r}). Convert it first.") from error
+    return state if isinstance(state, Tabular) else Reduced(name, state)
+
+
+class Encoder:
+    def __init__(self, outlet: Outlet | None = None, *, allow_classes: bool = True) -> None:
+        self._outlet = outlet
+        self._allow_classes = allow_classes
+        self._ancestors = _ancestors.ids
+
+    def encode(self, value: Any, rules: Rules) -> bytes:
+        try:
+            return encode(self._pack(value, rules))
+        except RecursionError:
+            raise _too_deep() from None
+
+    def _pack(self, value: Any, rules: Rules) -> Any:
+        """Return what msgspec writes, with no loss, for this value."""
+        kind = type(value)
+        if kind is str:
+            return value if len(value) <= _TEXT_PIECE and value.isascii() else self._text(value)
+        if kind in _UNCHANGED:
+            return value
+        if kind is int:
+            if -(2**63) <= value < 2**64:
+                return value
+            return Ext(tags.BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
+        if kind is bytes:
+            return self._bytes(value, tags.BYTES_PART) or value
+
+        ancestors, identity = self._ancestors, id(value)
+        if identity in ancestors:
+            raise UnsupportedValueError("it contains itself. Break the cycle.")
+        if len(ancestors) >= MAX_DEPTH:
+            raise _too_deep()
+        ancestors.add(identity)
+        try:
+            if kind is list or (kind is tuple and rules.as_json):
+                return self._list(value, rules)
+            if kind is dict:
+                return self._dict(value, rules)
+            if kind in _COLLECTIONS:
+                return Ext(_COLLECTIONS[kind], encode(self._list(list(value), rules.in_serde)))
+            return self._other(value, rules)
+        finally:
+            ancestors.discard(identity)
+
+    def _list(self, items: Sequence[Any], rules: Rules, place: Callable[[int], str] = subscript) -> Any:
+        depth = len(self._ancestors)
+        # An outermost list is always cut up, so that a mapped task can read one item of it.
+        if depth <= _SEGMENT_DEPTH and (len(items) >= _LONG or (depth == 1 and items and self._outlet)):
+            return self._long_list(items if isinstance(items, list) else list(items), rules, place)
+        packed: list[Any] = []
+        try:
+            for item in items:
+                packed.append(item if type(item) in _UNCHANGED else self._pack(item, rules))
+        except UnsupportedValueError as error:
+            raise error.inside(place(len(packed))) from error.__cause__
+        return packed
+
+    def _long_list(self, items: list[Any], rules: Rules, place: Callable[[int], str]) -> Any:
+        def pack_item(position: int) -> Any:
+            try:
+                return self._pack(items[position], rules)
+            except UnsupportedValueError as error:
+                raise error.inside(place(position)) from error.__cause__
+
+        lengths: list[int] = []
+        stored: list[Any] = []
+        for length, data in segments(items, rules, pack_item):
+            if length == len(items) and len(data) < _OWN_FRAME_BYTES:
+                return Raw(data)
+            lengths.append(length)
+            stored.append(Ext(tags.FRAME, encode(self._outlet.add_frame(data))) if self._outlet else Raw(data))
+        return Ext(tags.CHAIN, encode([lengths, stored]))
+
+    def _dict(self, mapping: dict[Any, Any], rules: Rules) -> Any:
+        keys = conversions.stored_keys(mapping, rules)
+        values = self._list(list(mapping.values()), rules, lambda position: subscript(list(mapping)[position]))
+        if type(values) is list and all(type(key) is str and key.isascii() for key in keys):
+            return dict(zip(keys, values, strict=True))
+        packed_keys = self._list(list(keys), rules.in_serde, lambda position: ", one of its keys")
+        return Ext(tags.PAIRS, encode([packed_keys, values]))
+
+    def _text(self, text: str) -> Any:
+        if len(text) > _TEXT_PIECE and self._outlet:
+            pieces = [text[start : start + _TEXT_PIECE] for start in range(0, len(text), _TEXT_PIECE)]
+            return Ext(tags.LONG_TEXT, encode([len(text), self._long_list(pieces, EXACT, subscript)]))
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return Ext(tags.SURROGATE_TEXT, text.encode(errors="surrogatepass"))
+        return text
+
+    def _bytes(self, data: Buffer, tag: int) -> Ext | None:
+        number = self._outlet.add_bytes(data) if self._outlet else None
+        return None if number is None else Ext(tag, encode(number))
+
+    def _other(self, value: Any, rules: Rules) -> Any:
+        if type(value) is Blob:
+            return self._bytes(value.data, tags.BLOB_PART) or Ext(tags.BLOB, bytes(value.data))
+        if type(value) is not Reduced and not isinstance(value, Tabular):
+            value = reduced(value, rules)
+        if type(value) is Reduced:
+            return Ext(tags.CODEC, encode([value.codec, self._pack(value.state, EXACT)]))
+        if isinstance(value, Tabular):
+            number = self._outlet.add_table(value) if self._outlet else None
+            if number is None:
+                return Ext(tags.TABLE, bytes(value.embed()))
+            return Ext(tags.HANDLE_PART if value.is_handle else tags.TABLE_PART, encode(number))
+        if (simple := conversions.simplified(value)) is not value:
+            if not rules.simplify and isinstance(value, conversions.SIMPLIFIED_TYPES):
+                raise classes.unsupported(type(value))
+            return self._pack(simple, rules)
+        if not self._allow_classes:
+            raise classes.unsupported(type(value))
+        if instance := classes.describe(value):
+            state = self._pack(instance.state, rules.in_serde)
+            return Ext(tags.INSTANCE, encode([instance.name, instance.version, state]))
+        return Ext(tags.ENVELOPE, encode(self._pack(classes.envelope(value), EXACT)))
+
+
+def _too_deep() -> UnsupportedValueError:
+    return UnsupportedValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
+
+

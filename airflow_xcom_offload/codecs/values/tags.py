@@ -1,0 +1,21 @@
+"""MessagePack extension codes. They are part of the stored format: see docs/format.md."""
+
+TUPLE = 1
+SET = 2
+FROZENSET = 3
+BIG_INT = 4
+SURROGATE_TEXT = 5
+PAIRS = 6
+CODEC = 7
+INSTANCE = 8
+ENVELOPE = 9
+BLOB = 10
+TABLE = 11
+ROWS = 12
+CHAIN = 13
+LONG_TEXT = 14
+FRAME = 15
+BYTES_PART = 16
+BLOB_PART = 17
+TABLE_PART = 18
+HANDLE_PART = 19
