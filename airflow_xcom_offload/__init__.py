@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "OffloadXCom": "backend",
-    "Reference": "reader",
-    "Inline": "reader",
+    "Reference": "switch_back",
+    "Inline": "switch_back",
     "Codec": "codecs.contract",
     "OffloadError": "errors",
     "ClassNotAllowedError": "errors",
@@ -26,4 +26,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "OffloadXCom":
+        # Loading Airflow's base class imports the configured backend, which must not find itself half imported.
+        import_module(f"{__name__}.compat.rows").stock_backend()
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_xcom_offload import __version__
+from airflow_xcom_offload.options import OPTIONS, SECTION
 
 
 def get_provider_info() -> dict[str, Any]:
+    options = {name: {**option._asdict(), "version_added": "0.1.0"} for name, option in OPTIONS.items()}
     return {
         "package-name": "airflow-xcom-offload",
         "name": "XCom offload",
         "description": "Keeps small XComs in the database and moves large ones to object storage.",
         "versions": [__version__],
+        "config": {SECTION: {"description": "Where and when XCom values leave the database.", "options": options}},
     }

@@ -33,7 +33,7 @@ def _dtype_state(dtype: Any) -> Any:
         state = {"base": _dtype_state(dtype.base), "shape": list(dtype.shape)}
     elif dtype.kind == "T":
         state = {"string": {name: getattr(dtype, name) for name in ("na_object", "coerce") if hasattr(dtype, name)}}
-    elif dtype.isbuiltin == 2 or dtype.type.__module__ != "numpy" and dtype.kind != "O":
+    elif dtype.isbuiltin == 2 or (dtype.type.__module__ != "numpy" and dtype.kind != "O"):
         raise UnsupportedValueError(f"the dtype {dtype} is not one of NumPy's own. Convert it with astype().")
     elif dtype.char in "gG":
         # A long double's bytes mean different numbers on different processors.

@@ -26,9 +26,12 @@ _FAMILIES = {
 
 
 @lru_cache(maxsize=1024)
-def codec_for(kind: type) -> tuple[str, Codec] | None:
+def codec_for(kind: type, *, simplify: bool = False) -> tuple[str, Codec] | None:
     """Return the name and codec for exactly this type. Built-in codecs win, so no plugin changes their format."""
     family = str(kind.__module__).partition(".")[0]
+    # Airflow makes these plain dicts. Their codecs are for cells, which are exact.
+    if simplify and family == "collections":
+        family = ""
     for name, codec in (_built_in(family) if family in _FAMILIES else {}).items():
         if kind in codec.types or (family == "pytz" and issubclass(kind, codec.types)):
             return name, codec

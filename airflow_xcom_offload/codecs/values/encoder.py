@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from msgspec import Raw
 from msgspec.msgpack import Ext
@@ -15,6 +16,7 @@ from airflow_xcom_offload.codecs.conversions import EXACT, Rules, subscript
 from airflow_xcom_offload.codecs.values import tags
 from airflow_xcom_offload.codecs.values.plain import encode
 from airflow_xcom_offload.codecs.values.segments import segments
+from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
 
 MAX_DEPTH = 220
@@ -24,7 +26,9 @@ _LONG = 32
 _TEXT_PIECE = 32 * 1024
 _OWN_FRAME_BYTES = 32 * 1024
 _UNCHANGED = frozenset({float, bool, type(None)})
+_SCALARS = _UNCHANGED | {str, int, bytes}
 _COLLECTIONS = {tuple: tags.TUPLE, set: tags.SET, frozenset: tags.FROZENSET}
+_CONTAINERS = frozenset({list, dict, *_COLLECTIONS})
 
 
 class Outlet(Protocol):
@@ -39,7 +43,8 @@ class Outlet(Protocol):
         """Return None if the table should be embedded."""
 
 
-class Reduced(NamedTuple):
+@dataclass
+class Reduced:
     """A value that its codec has turned into state."""
 
     codec: str
@@ -54,14 +59,17 @@ class _Ancestors(threading.local):
 
 
 _ancestors = _Ancestors()
+_ENCODED_AS_IS = _SCALARS | _CONTAINERS | {Blob, Reduced}
 
 
-def reduced(value: Any, rules: Rules) -> Any:
-    """Return the ``Reduced`` or ``Tabular`` form of a value that has a codec, and any other value as it is."""
-    found = registry.codec_for(type(value))
-    # Airflow makes these plain dicts; their codecs are for cells, which are exact.
-    if found is None or (rules.simplify and found[0].startswith("collections.")):
+def simplest(value: Any, rules: Rules) -> Any:
+    """Return a codec's ``Reduced`` or ``Tabular`` form, or the built-in value that Airflow would make, or ``value``."""
+    kind = type(value)
+    if kind in _ENCODED_AS_IS or isinstance(value, Tabular):
         return value
+    found = registry.codec_for(kind, simplify=rules.simplify)
+    if found is None:
+        return conversions.simplified(value) if rules.simplify or serde.is_lazy_sequence(kind) else value
     name, codec = found
     try:
         state = codec.encode(value)
@@ -105,13 +113,16 @@ class Encoder:
             raise _too_deep()
         ancestors.add(identity)
         try:
+            # ``simple`` is another name, so that the original lives and keeps its id.
+            simple = value if kind in _CONTAINERS else simplest(value, rules)
+            kind = type(simple)
             if kind is list or (kind is tuple and rules.as_json):
-                return self._list(value, rules)
+                return self._list(simple, rules)
             if kind is dict:
-                return self._dict(value, rules)
+                return self._dict(simple, rules)
             if kind in _COLLECTIONS:
-                return Ext(_COLLECTIONS[kind], encode(self._list(list(value), rules.in_serde)))
-            return self._other(value, rules)
+                return Ext(_COLLECTIONS[kind], encode(self._list(list(simple), rules.in_serde)))
+            return self._other(simple, rules)
         finally:
             ancestors.discard(identity)
 
@@ -169,8 +180,6 @@ class Encoder:
     def _other(self, value: Any, rules: Rules) -> Any:
         if type(value) is Blob:
             return self._bytes(value.data, tags.BLOB_PART) or Ext(tags.BLOB, bytes(value.data))
-        if type(value) is not Reduced and not isinstance(value, Tabular):
-            value = reduced(value, rules)
         if type(value) is Reduced:
             return Ext(tags.CODEC, encode([value.codec, self._pack(value.state, EXACT)]))
         if isinstance(value, Tabular):
@@ -178,11 +187,9 @@ class Encoder:
             if number is None:
                 return Ext(tags.TABLE, bytes(value.embed()))
             return Ext(tags.HANDLE_PART if value.is_handle else tags.TABLE_PART, encode(number))
-        if (simple := conversions.simplified(value)) is not value:
-            if not rules.simplify and isinstance(value, conversions.SIMPLIFIED_TYPES):
-                raise classes.unsupported(type(value))
-            return self._pack(simple, rules)
-        if not self._allow_classes:
+        if type(value) in _SCALARS:
+            return self._pack(value, rules)
+        if not self._allow_classes or isinstance(value, conversions.SIMPLIFIED_TYPES):
             raise classes.unsupported(type(value))
         if instance := classes.describe(value):
             state = self._pack(instance.state, rules.in_serde)
@@ -192,5 +199,3 @@ class Encoder:
 
 def _too_deep() -> UnsupportedValueError:
     return UnsupportedValueError(f"it is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it.")
-
-

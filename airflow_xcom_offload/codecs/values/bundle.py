@@ -1,0 +1,115 @@
+"""A whole value as bytes: zstd frames of MessagePack, then an index of the frames and of the value's parts."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate
+
+import msgspec
+import zstandard
+
+from airflow_xcom_offload.codecs.contract import Sink, Source
+from airflow_xcom_offload.errors import DamagedDataError
+
+#: Name, size, hash, and whether it has block hashes.
+PartEntry = tuple[str, int, str, bool]
+
+#: The index sits in a frame that zstd skips, so ``zstd -d`` gives plain MessagePack.
+_SKIPPABLE_MAGIC = 0x184D2A50
+_LEVEL = 1
+#: Frames are compressed in groups, on other threads: a group is worth the wait for the interpreter lock.
+_GROUP_BYTES = 2 * 1024 * 1024
+_WORKERS = min(4, os.cpu_count() or 1)
+
+
+class _Index(msgspec.Struct):
+    stored: list[int]
+    raw: list[int]
+    parts: list[PartEntry]
+
+
+class BundleWriter:
+    """The last frame added is the value itself."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._index = _Index([], [], [])
+        self._group: list[bytes] = []
+        self._group_bytes = 0
+        self._compressing: deque[Future[list[bytes]]] = deque()
+        self._pool: ThreadPoolExecutor | None = None
+
+    @property
+    def raw_size(self) -> int:
+        return sum(self._index.raw)
+
+    def add_frame(self, data: bytes) -> int:
+        self._index.raw.append(len(data))
+        self._group.append(data)
+        self._group_bytes += len(data)
+        if self._group_bytes >= _GROUP_BYTES:
+            self._pool = self._pool or ThreadPoolExecutor(_WORKERS)
+            self._compressing.append(self._pool.submit(_compressed, self._group))
+            self._group, self._group_bytes = [], 0
+            while self._compressing and (self._compressing[0].done() or len(self._compressing) > 2 * _WORKERS):
+                self._write(self._compressing.popleft().result())
+        return len(self._index.raw) - 1
+
+    def finish(self, parts: Sequence[PartEntry]) -> None:
+        last = _compressed(self._group)
+        while self._compressing:
+            self._write(self._compressing.popleft().result())
+        self._write(last)
+        self._index.parts = list(parts)
+        index = msgspec.msgpack.encode(self._index)
+        self._sink.write(struct.pack("<II", _SKIPPABLE_MAGIC, len(index) + 4) + index + struct.pack("<I", len(index)))
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+
+    def _write(self, frames: list[bytes]) -> None:
+        self._index.stored += map(len, frames)
+        self._sink.write(b"".join(frames))
+
+
+def _compressed(frames: list[bytes]) -> list[bytes]:
+    return list(map(zstandard.ZstdCompressor(level=_LEVEL).compress, frames))
+
+
+class BundleReader:
+    """Reads only the index, and then the frames that are asked for."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        try:
+            end = source.size - 4
+            (length,) = struct.unpack("<I", source.read(max(end, 0), source.size))
+            self._index = msgspec.msgpack.decode(source.read(max(end - length, 0), end), type=_Index)
+        except (struct.error, msgspec.DecodeError) as error:
+            raise _malformed(error) from None
+        self._offsets = [0, *accumulate(self._index.stored)]
+        self._decompress = zstandard.ZstdDecompressor().decompress
+        self.parts = self._index.parts
+        self.root = len(self._index.raw) - 1
+
+    def raw_size(self, number: int) -> int:
+        return self._index.raw[number]
+
+    def frame(self, number: int) -> bytes:
+        try:
+            data = self.source.read(self._offsets[number], self._offsets[number + 1])
+            # zstd allocates what a frame's header claims.
+            if zstandard.frame_content_size(data) != self._index.raw[number]:
+                raise zstandard.ZstdError("a frame is not of its recorded size")
+            return self._decompress(data)
+        except (IndexError, zstandard.ZstdError) as error:
+            raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> DamagedDataError:
+    return DamagedDataError(f"the stored value is malformed ({error}). Clear the task that pushed it.")

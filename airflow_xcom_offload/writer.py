@@ -1,0 +1,151 @@
+"""A value to its row: the stock row, our inline encoding, or a reference."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from airflow_xcom_offload import common_io, keys, ordinary, reference, settings
+from airflow_xcom_offload.codecs import conversions
+from airflow_xcom_offload.codecs.contract import Tabular
+from airflow_xcom_offload.codecs.values.encoder import Encoder, simplest
+from airflow_xcom_offload.compat import rows, serde
+from airflow_xcom_offload.destination import Destination
+from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
+from airflow_xcom_offload.objects import StoredObject
+from airflow_xcom_offload.origin import Origin
+from airflow_xcom_offload.outlet import BundleOutlet
+from airflow_xcom_offload.reference import Inline, Reference
+from airflow_xcom_offload.settings import Settings
+from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.summary import glimpse, summarize
+
+log = logging.getLogger(__name__)
+
+# The scheduler and the API server read these rows directly.
+_CONTROL_KEYS = ("skipmixin_key", "past_depends_met")
+_CONTROL_PREFIXES = ("_link_", "_airflow_loop_")
+
+
+def write(value: Any, origin: Origin) -> Any:
+    """Return what the write hook must. Any objects are durable by then; after an error, none is left."""
+    if serde.is_lazy_sequence(type(value)):
+        value = list(value)
+    if origin.key in _CONTROL_KEYS or origin.key.startswith(_CONTROL_PREFIXES):
+        return _as_stock(value)
+    try:
+        current = settings.current()
+        if current.keep_inline and current.keep_inline.match(f"{origin.dag_id}.{origin.task_id}.{origin.key}"):
+            return _as_stock(value)
+        return _Push(value, origin, current).row()
+    except OffloadError as error:
+        error.xcom = error.xcom or str(origin)
+        raise
+
+
+def _as_stock(value: Any) -> Any:
+    return rows.stock_backend().serialize_value(value)
+
+
+class _Push:
+    def __init__(self, value: Any, origin: Origin, current: Settings) -> None:
+        self._value, self._origin, self._settings = value, origin, current
+        self._rules = conversions.rules_at_top(value, current.rules)
+
+    def row(self) -> Any:
+        threshold = self._settings.threshold
+        try:
+            return self._stock_row(threshold)
+        except (ordinary.TooLarge, ordinary.Unusual) as reason:
+            may_fit = isinstance(reason, ordinary.Unusual)
+        try:
+            location = self._settings.location_for(self._origin.dag_id)
+            if location is None:
+                return self._row_with_no_store()
+            with Destination(self._settings, location, self._origin) as destination:
+                return self._own_row(destination, threshold if may_fit else 0)
+        except UnsupportedValueError as error:
+            if not self._settings.pickling:
+                raise
+            stored = _as_stock(self._value)
+            log.warning("%s is pickled into the database (%s): %s", self._origin, format_size(len(stored)), error)
+            return stored
+
+    def _stock_row(self, limit: float) -> Any:
+        row, text = ordinary.stock_row(self._value, self._rules, limit)
+        # A reader would take these for references.
+        if reference.is_ours(row) or common_io.is_reference(row, self._settings):
+            raise ordinary.Unusual
+        stored = _as_stock(self._value) if self._settings.pickling else rows.as_stored(row, text)
+        if isinstance(stored, bytes) and len(stored) > limit:
+            raise ordinary.TooLarge
+        return stored
+
+    def _row_with_no_store(self) -> Any:
+        stored = None
+        with suppress(ordinary.Unusual):
+            stored = self._stock_row(math.inf)
+        if stored is None:
+            stored = self._own_row(None, math.inf)
+        if (size := _size_of(stored)) > self._settings.threshold:
+            log.warning(
+                "%s stays in the database (%s), because no store is configured and %s. Set [xcom_offload] path.",
+                self._origin,
+                format_size(size),
+                self._settings.why_no_store,
+            )
+        return stored
+
+    def _own_row(self, destination: Destination | None, limit: float) -> Any:
+        started = time.perf_counter()
+        value = simplest(self._value, self._rules)
+        summary = summarize(self._value, value)
+        with closing(BundleOutlet(destination, limit)) as outlet:
+            if not isinstance(value, Tabular) or value.nbytes <= limit:
+                # Under pickling, a DAG needs no allow-list, so its classes must not go through one.
+                encoder = Encoder(outlet, allow_classes=not self._settings.pickling)
+                if (bundle := outlet.finish(encoder.encode(value, self._rules))) is not None:
+                    stored = self._inline_row(summary, value, bundle)
+                    if _size_of(stored) <= limit:
+                        return stored
+            assert destination is not None, "with no destination, everything fits"
+            if isinstance(value, Tabular):
+                writer = destination.open(keys.TABLE)
+                value.write_parquet(writer)
+                written = self._reference(destination, summary, "table", writer.commit(), [])
+            else:
+                written = self._reference(destination, summary, "bundle", outlet.commit(), outlet.parts)
+        log.info("Offloaded %s to %s in %.2f s", written.summary, written.uri, time.perf_counter() - started)
+        return rows.as_stored(reference.to_row(written))
+
+    def _inline_row(self, summary: str, value: Any, bundle: bytes) -> Any:
+        # Pickle rejects and alters nothing that we can encode, so there a small value is always the stock row.
+        if self._settings.pickling:
+            return _as_stock(self._value)
+        if not isinstance(value, Tabular):
+            summary = f"{summary}: {glimpse(self._value)}"
+        return rows.as_stored(reference.to_row(Inline.of(summary, self._origin, bundle)))
+
+    def _reference(
+        self, destination: Destination, summary: str, form: Any, root: StoredObject, parts: list[StoredObject]
+    ) -> Reference:
+        parts_size = sum(part.size for part in parts)
+        return Reference(
+            summary=f"{summary}, {format_size(root.size + parts_size)}",
+            uri=destination.location.uri(root.key),
+            form=form,
+            size=root.size,
+            hash=root.hash,
+            origin=self._origin,
+            sums=root.sums,
+            parts=len(parts),
+            parts_size=parts_size,
+        )
+
+
+def _size_of(stored: Any) -> int:
+    return len(stored if isinstance(stored, bytes) else json.dumps(stored))
