@@ -26,12 +26,14 @@ _opened: dict[tuple[int, Location, str], Store] = {}
 def open_store(location: Location, options: Mapping[str, Any]) -> Store:
     """Return this process's store for a location. ``options`` is the whole of ``storage_options``."""
     identity = (os.getpid(), location, json.dumps(dict(options), sort_keys=True))
-    if store := _opened.get(identity):
+    if (store := _opened.get(identity)) and not store.stale:
         return store
     # No lock: opening may look up a connection through an event loop whose own thread is about to come here.
     module, _, name = _STORES.get(location.scheme, _ANY_OTHER).partition(".")
     store_class = getattr(import_module(f"{__name__}.{module}"), name)
-    return _opened.setdefault(identity, store_class(location, _options_for(location.scheme, options)))
+    opened: Store = store_class(location, _options_for(location.scheme, options))
+    _opened[identity] = opened
+    return opened
 
 
 def _options_for(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:

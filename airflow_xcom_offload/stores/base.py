@@ -11,6 +11,8 @@ from airflow_xcom_offload.stores.location import Location, is_key
 
 Buffer = bytes | bytearray | memoryview
 
+_COPY_SIZE = 8 << 20
+
 
 class Entry(NamedTuple):
     key: str
@@ -58,6 +60,8 @@ class Store(ABC):
 
     #: How many requests are worth having in flight at once.
     concurrency: int
+    #: Set once access was denied, so that ``open_store`` reads the connection again: its keys may have been replaced.
+    stale = False
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -99,6 +103,12 @@ class Store(ABC):
     def remove_empty_folders(self, before: float) -> int:
         """Remove empty folders last changed before a time, and return how many. Object stores have no folders."""
         return 0
+
+    def _copy_through_here(self, source: str, target: str) -> None:
+        size = self.size(source)
+        with self.upload(target) as upload:
+            for start in range(0, size, _COPY_SIZE):
+                upload.write(self.read(source, start, start + _COPY_SIZE))
 
     def _checked(self, key: str) -> str:
         if not is_key(key):

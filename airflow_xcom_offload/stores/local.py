@@ -19,7 +19,6 @@ from airflow_xcom_offload.stores.location import Location
 
 log = logging.getLogger(__name__)
 
-_COPY_SIZE = 8 << 20
 _CREATE_TRIES = 20
 _FREE_SPACE = "Free some space, for instance with `airflow-xcom-offload sweep`, then try again."
 _SHARE = "Give every user that runs Airflow a common group, and let that group write to the folder."
@@ -79,9 +78,7 @@ class LocalStore(Store):
 
     def copy(self, source: str, target: str) -> None:
         # Not a hard link: that would share the original's modification time.
-        with self._reading(source) as (fd, _), self.upload(target) as upload:
-            while data := os.read(fd, _COPY_SIZE):
-                upload.write(data)
+        self._copy_through_here(source, target)
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         for key, status in self._walk(self._folder_key(folder)):

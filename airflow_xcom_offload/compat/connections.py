@@ -1,0 +1,79 @@
+"""Airflow connections, and the file systems that providers build from them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
+from airflow_xcom_offload.errors import OffloadError, SettingsError, StorageError
+
+
+def get_connection(conn_id: str) -> Any:
+    """Return the connection. One that cannot be found is an error: there is no other identity to fall back on."""
+    if AIRFLOW_2:
+        from airflow.models.connection import Connection
+
+        look_up = Connection.get_connection_from_secrets
+    else:
+        from airflow.sdk import Connection as SdkConnection
+
+        look_up = SdkConnection.get
+    with using_connection(conn_id):
+        try:
+            return look_up(conn_id)
+        except Exception as error:
+            if type(error).__name__ != "AirflowNotFoundException" and "CONNECTION_NOT_FOUND" not in str(error):
+                raise
+            raise SettingsError(
+                f"The Airflow connection {conn_id!r} was not found. Create it, or correct the name before the @ in "
+                "the location. If it exists, check that this process can reach the place where it is kept."
+            ) from None
+
+
+@contextmanager
+def using_connection(conn_id: str | None) -> Iterator[None]:
+    """Turn whatever goes wrong while Airflow, a provider or an SDK works out an identity into an ``OffloadError``."""
+    source = f"the Airflow connection {conn_id!r}" if conn_id else "this machine's own credentials"
+    try:
+        yield
+    except OffloadError:
+        raise
+    except Exception as error:
+        raise SettingsError(f"Cannot use {source}: {describe(error)}") from None
+    except BaseException as error:
+        # Airflow 3.3 raises this on the event loop's thread. Waiting in another thread would really deadlock.
+        if type(error).__name__ != "DeadlockImminentError":
+            raise
+        raise StorageError(
+            f"Cannot look up {source} on the event loop while another request to Airflow is in flight. "
+            "Call the synchronous method through `await asyncio.to_thread(…)`, or await one XCom at a time."
+        ) from None
+
+
+def describe(error: BaseException) -> str:
+    """Return an error's type and first line, without the secrets that Airflow knows or that a URL holds."""
+    first_line = str(error).strip().partition("\n")[0]
+    first_line = re.sub(r"(?<=://)[^/\s@]*:[^\s@]*@", "", first_line)
+    first_line = re.sub(r"\?[\w-]+=[^\s'\"]*", "", first_line)
+    return f"{type(error).__name__}: {str(_redact(first_line))[:400]}".removesuffix(": ")
+
+
+def _redact(text: str) -> Any:
+    if AIRFLOW_2:
+        module = "airflow.utils.log.secrets_masker"
+    elif AIRFLOW_VERSION < (3, 1):
+        module = "airflow.sdk.execution_time.secrets_masker"
+    else:
+        module = "airflow.sdk._shared.secrets_masker"
+    return import_module(module).redact(text)
+
+
+def has_custom_aws_sessions() -> bool:
+    """Whether the deployment has replaced the way that the amazon provider turns a connection into an identity."""
+    from airflow.configuration import conf
+
+    return bool(conf.get("aws", "session_factory", fallback=None))

@@ -1,0 +1,173 @@
+"""Objects in S3, or in a server that speaks its protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from airflow_xcom_offload.errors import MissingObjectError, OffloadError, StorageError
+from airflow_xcom_offload.stores.base import Buffer, Entry, Store, Upload
+from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.stores.s3_client import Bucket, Client, Kind, RequestFailed
+from airflow_xcom_offload.stores.streaming import StreamedUpload
+
+T = TypeVar("T")
+
+#: S3 allows 10,000 parts, so this allows 115 GB. Some servers insist that all parts are of one size.
+_PART_SIZE = 11 << 20
+_MAX_SIZE = 10_000 * _PART_SIZE
+_PARTS_IN_FLIGHT = 5
+_KEYS_PER_DELETE = 1000
+
+
+class S3Store(Store):
+    concurrency = 8
+
+    def __init__(self, location: Location, options: Mapping[str, Any]) -> None:
+        super().__init__(location)
+        self._bucket = Bucket(location, options)
+        self._start = f"{location.prefix}/" if location.prefix else ""
+
+    def put(self, key: str, data: Buffer) -> None:
+        def request(client: Client) -> None:
+            client.put(self._path(key), _as_bytes(data), use_multipart=False)
+
+        try:
+            self._run("write", key, request)
+        except RequestFailed as error:
+            if not error.failure.timed_out:
+                raise
+            # obstore's timeout runs while the body is being sent, so the link may be merely slow.
+            self._run("write", key, request, "patient")
+
+    def upload(self, key: str) -> Upload:
+        self._checked(key)
+        self._bucket.refresh_keys()
+        return StreamedUpload(lambda data: self.put(key, data), lambda pieces: self._send(key, pieces))
+
+    def read(self, key: str, start: int, end: int) -> Buffer:
+        if end <= start:
+            return b""
+        return self._read(key, start, end, lambda response: memoryview(response.bytes()))
+
+    def read_into(self, key: str, start: int, target: memoryview) -> int:
+        def fill(response: Any) -> memoryview:
+            filled = 0
+            # Chunks as they come from the socket: gathering them first would copy every byte once more.
+            for chunk in response.stream(min_chunk_size=0):
+                target[filled : filled + len(chunk)] = memoryview(chunk)
+                filled += len(chunk)
+            return target[:filled]
+
+        if not target:
+            return 0
+        data = self._read(key, start, start + len(target), fill)
+        if not (isinstance(data, memoryview) and data.obj is target.obj):
+            target[: len(data)] = data
+        return len(data)
+
+    def size(self, key: str) -> int:
+        try:
+            return self._run("read", key, lambda client: client.head(self._path(key))["size"])
+        except StorageError as error:
+            # The answer to HEAD has no body, so only a GET tells a missing object from a missing bucket.
+            if not (isinstance(error, RequestFailed) and error.failure.transient):
+                self.read(key, 0, 1)
+            raise
+
+    def copy(self, source: str, target: str) -> None:
+        try:
+            self._run("copy", source, lambda client: client.copy(self._path(source), self._path(target)), "patient")
+        except RequestFailed as error:
+            # S3 copies at most 5 GB in a request, and obstore cannot copy in parts.
+            if error.failure.code not in ("InvalidRequest", "EntityTooLarge", "NotImplemented"):
+                raise
+            self._copy_through_here(source, target)
+
+    def list(self, folder: str = "") -> Iterator[Entry]:
+        folder = self._folder_key(folder)
+
+        def first_page(client: Client) -> tuple[Any, Any]:
+            pages = client.list(self._start + folder or None, chunk_size=1000)
+            return pages, next(pages, None)
+
+        pages, page = self._run("list", folder, first_page)
+        while page:
+            for item in page:
+                # A console's marker for the folder itself comes back without its slash.
+                if item["path"].startswith(self._start + (folder and f"{folder}/")):
+                    yield Entry(item["path"][len(self._start) :], item["size"], item["last_modified"].timestamp())
+            page = self._run("list", folder, lambda _: next(pages, None))
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        allowed, failures = self._split_refused(keys)
+        for start in range(0, len(allowed), _KEYS_PER_DELETE):
+            batch = allowed[start : start + _KEYS_PER_DELETE]
+            error = self._delete(batch)
+            if isinstance(error, RequestFailed) and not error.failure.transient and len(batch) > 1:
+                # obstore reports only the first key that failed, and some servers have no bulk delete.
+                with ThreadPoolExecutor(self.concurrency) as pool:
+                    errors = pool.map(self._delete, ([key] for key in batch))
+                    failures |= {key: str(error) for key, error in zip(batch, errors, strict=True) if error}
+            elif error:
+                return failures | dict.fromkeys(allowed[start:], str(error))
+        return failures
+
+    def _delete(self, keys: Sequence[str]) -> OffloadError | None:
+        paths = [self._path(key) for key in keys]
+        try:
+            if len(keys) == 1:
+                self._run("delete", keys[0], lambda client: client.delete(paths))
+            else:
+                self._run("delete from", "", lambda client: client.delete(paths), "bulk")
+        except OffloadError as error:
+            return None if len(keys) == 1 and isinstance(error, MissingObjectError) else error
+        return None
+
+    def _read(self, key: str, start: int, end: int, collect: Callable[[Any], Buffer]) -> Buffer:
+        path = self._path(key)
+        try:
+            return self._run("read", key, lambda client: collect(client.get(path, options={"range": (start, end)})))
+        except RequestFailed as error:
+            if error.failure.status == 416:
+                return b""
+            if error.failure.code != "NotPartial":
+                raise
+        # Some servers answer as if there were no range when it covers the whole object, or the object is empty.
+        return self._run("read", key, lambda client: memoryview(client.get(path).bytes())[start:end])
+
+    def _send(self, key: str, pieces: Iterator[Buffer]) -> None:
+        sent = 0
+
+        def counted() -> Iterator[Buffer]:
+            nonlocal sent
+            for piece in pieces:
+                sent += len(piece)
+                if sent > _MAX_SIZE:
+                    raise StorageError(f"An object in S3 can hold {_MAX_SIZE // 10**9} GB. Split the value.")
+                yield piece
+
+        def request(client: Client) -> None:
+            if sent:
+                raise StorageError(f"Cannot write {self.location.uri(key)}: the bucket moved. Try again.")
+            client.put(self._path(key), counted(), chunk_size=_PART_SIZE, max_concurrency=_PARTS_IN_FLIGHT)
+
+        self._run("write", key, request, "patient")
+
+    def _path(self, key: str) -> str:
+        return self._start + self._checked(key)
+
+    def _run(self, action: str, key: str, request: Callable[[Client], T], kind: Kind = "plain") -> T:
+        try:
+            return self._bucket.run(f"{action} {self.location.uri(key)}", request, kind)
+        except RequestFailed as error:
+            self.stale |= error.failure.denied
+            if error.failure.missing_object and action in ("read", "copy", "delete"):
+                raise self._missing(key) from None
+            raise
+
+
+def _as_bytes(data: Buffer) -> Buffer:
+    view = memoryview(data)
+    return view.cast("B") if view.nbytes else b""

@@ -1,0 +1,42 @@
+"""``storage_options`` for S3."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_xcom_offload.errors import SettingsError
+
+_NAMES = (
+    "server_side_encryption",
+    "sse_kms_key_id",
+    "sse_bucket_key_enabled",
+    "sse_customer_key_base64",
+    "checksum_algorithm",
+    "request_payer",
+    "unsigned_payload",
+)
+#: Without case and underscores, boto3's names are the same as obstore's, but for the last one here.
+_SPELLINGS = {name.replace("_", ""): name for name in _NAMES} | {"bucketkeyenabled": "sse_bucket_key_enabled"}
+_KEY_OF_ENCRYPTION = {"sse_kms_key_id": ("aws:kms", "aws:kms:dsse"), "sse_customer_key_base64": ("sse-c",)}
+
+
+def obstore_config(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options under obstore's names, refusing any that would have no effect."""
+    config = {}
+    for option, value in options.items():
+        if not (name := _SPELLINGS.get(option.lower().removeprefix("aws_").replace("_", ""))):
+            raise SettingsError(
+                f"storage_options has {option!r}, which S3 locations do not take. They take {', '.join(_NAMES)}, "
+                "timeout, upload_timeout and retries. Keys, region and endpoint go in the Airflow connection, "
+                'and another store\'s options in its own section, as in {"gs": {…}}.'
+            )
+        if not isinstance(value, str | bool) or value == "":
+            raise SettingsError(f"storage_options {option!r} must be text, true or false.")
+        config[name] = value
+    for key, kinds in _KEY_OF_ENCRYPTION.items():
+        if key in config and config.setdefault("server_side_encryption", kinds[0]) not in kinds:
+            raise SettingsError(f"storage_options has {key}, so server_side_encryption must be {kinds[0]!r}.")
+    if "sse_bucket_key_enabled" in config and "server_side_encryption" not in config:
+        raise SettingsError("storage_options has sse_bucket_key_enabled, so server_side_encryption must be 'aws:kms'.")
+    return config
