@@ -1,0 +1,100 @@
+"""Small Arrow helpers. None calls ``pa.array``, ``pa.scalar`` or ``pa.table``, since those import pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def from_numpy(values: NDArray[Any], valid: pa.Array | None = None) -> pa.Array:
+    """Wrap contiguous numbers without a copy. ``valid`` is a boolean array with no offset."""
+    bitmap = None if valid is None else valid.buffers()[1]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
+
+
+def slots(array: pa.Array, dtype: Any) -> NDArray[Any]:
+    """View a fixed-width array's memory. The slots of nulls hold anything."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def validity(array: pa.Array) -> NDArray[np.bool_]:
+    if not array.null_count:
+        return np.ones(len(array), bool)
+    bits = np.frombuffer(array.is_valid().buffers()[1], np.uint8)
+    return np.unpackbits(bits, count=len(array), bitorder="little").view(bool)
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def binary_array(cells: Sequence[bytes]) -> pa.Array:
+    offsets = offsets_of(np.fromiter(map(len, cells), np.int64, len(cells)))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+
+
+def chunks_of(data: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
+    """Return at least one array: even an empty one can hold a dictionary."""
+    if isinstance(data, pa.Array):
+        return [data]
+    chunks = data.chunks
+    return [chunk for chunk in chunks if len(chunk)] or chunks[:1] or [pa.nulls(0, data.type)]
+
+
+def size_of(data: pa.Array | pa.ChunkedArray | pa.Table) -> int:
+    try:
+        return int(data.nbytes)
+    except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # Some types can only say how much they keep alive.
+        return int(data.get_total_buffer_size())
+
+
+def make_table(columns: Sequence[pa.Array | pa.ChunkedArray], schema: pa.Schema, num_rows: int) -> pa.Table:
+    if columns:
+        return pa.Table.from_arrays(columns, schema=schema)
+    rows = pa.RecordBatch.from_arrays([pa.nulls(num_rows)], names=[""]).select([])
+    return pa.Table.from_batches([rows], schema)
+
+
+def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
+    """Return at least one batch, so that a table with no rows keeps its dictionaries."""
+    if table.num_rows:
+        return [batch for batch in table.to_batches() if batch.num_rows]
+    return [pa.RecordBatch.from_arrays([chunks_of(column)[0] for column in table.columns], schema=table.schema)]
+
+
+def join(tables: Sequence[pa.Table]) -> pa.Table:
+    """Concatenate without a copy. ``pa.concat_tables`` alone forgets the rows of tables with no columns."""
+    if len(tables) == 1:
+        return tables[0]
+    if not tables[0].num_columns:
+        return make_table([], tables[0].schema, sum(table.num_rows for table in tables))
+    return pa.concat_tables(tables)
+
+
+def to_ipc(table: pa.Table) -> pa.Buffer:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        for batch in batches_of(table):
+            writer.write_batch(batch)
+    return stream.getvalue()
+
+
+def from_ipc(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+
+
+def array_to_ipc(data: pa.Array | pa.ChunkedArray) -> bytes:
+    return bytes(to_ipc(pa.Table.from_arrays([data], names=[""])))
+
+
+def array_from_ipc(data: bytes) -> pa.ChunkedArray:
+    return from_ipc(data).column(0)

@@ -1,0 +1,31 @@
+"""The form of small tables: one byte for the format, then MessagePack of the header and an Arrow IPC stream."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import msgspec
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.contract import Buffer
+from airflow_xcom_offload.codecs.tables.arrays import from_ipc, to_ipc
+from airflow_xcom_offload.codecs.tables.file import TableFile
+from airflow_xcom_offload.codecs.tables.header import FORMAT, Header, check_format
+
+_DECODER = msgspec.msgpack.Decoder(tuple[Header, bytes])
+
+
+def embed(header: Header, table: pa.Table) -> bytes:
+    return bytes([FORMAT]) + msgspec.msgpack.encode((header, memoryview(to_ipc(table))))
+
+
+class EmbeddedTable(TableFile):
+    def __init__(self, data: Buffer) -> None:
+        check_format(data[0])
+        self.header, stream = _DECODER.decode(memoryview(data)[1:])
+        self._table = from_ipc(stream)
+        self.schema = self._table.schema
+        self.num_rows = self._table.num_rows
+
+    def _row_groups(self, positions: list[int], *, eager: bool) -> Generator[pa.Table]:
+        yield self._table.select(positions)

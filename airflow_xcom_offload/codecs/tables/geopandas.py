@@ -1,0 +1,58 @@
+"""GeoDataFrame and GeoSeries, as GeoParquet 1.0."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import geopandas
+
+from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
+from airflow_xcom_offload.codecs.tables.file import Selection
+from airflow_xcom_offload.codecs.tables.pandas import frames
+from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
+from airflow_xcom_offload.codecs.tables.state import TableState
+
+
+def _encode_frame(frame: Any) -> TableState:
+    active = frame._geometry_column_name
+    state = frames.encode_frame(frame, "geopandas.GeoDataFrame", geometry=pack(active, ", its geometry's name"))
+    return _with_geo_metadata(state, list(frame._iter_column_arrays()), as_text(active))
+
+
+def _encode_series(series: Any) -> TableState:
+    return _with_geo_metadata(frames.encode_series(series, "geopandas.GeoSeries"), [series.array], None)
+
+
+def _with_geo_metadata(state: TableState, arrays: list[Any], active: str | None) -> TableState:
+    for_pandas = state.file_metadata
+    described = {
+        # An empty list of types means "any", and a null CRS "unknown".
+        name: {"encoding": "WKB", "geometry_types": [], "crs": array.crs.to_json_dict() if array.crs else None}
+        for name, array in zip(state.schema.names, arrays, strict=False)
+        if isinstance(array, geopandas.array.GeometryArray)
+    }
+    if described:
+        primary = active if active in described else next(iter(described))
+        geo = json.dumps({"version": "1.0.0", "primary_column": primary, "columns": described}).encode()
+        state.file_metadata = lambda: {**for_pandas(), b"geo": geo}
+    return state
+
+
+def _decode_frame(selection: Selection) -> Any:
+    plain = frames.decode_frame(selection)
+    # The constructor would pick an active column of its own, and convert it.
+    frame = geopandas.GeoDataFrame._from_mgr(plain._mgr, plain.axes)
+    active = unpack(selection.header.details["geometry"])
+    frame._geometry_column_name = active if selection.is_whole or active in plain.columns else None
+    return frames.with_attrs_and_flags(frame, selection.header.details)
+
+
+def _decode_series(selection: Selection) -> Any:
+    return frames.with_attrs_and_flags(geopandas.GeoSeries(frames.decode_series(selection)), selection.header.details)
+
+
+CODECS: dict[str, Codec] = {
+    "geopandas.GeoDataFrame": FunctionCodec((geopandas.GeoDataFrame,), _encode_frame, _decode_frame),
+    "geopandas.GeoSeries": FunctionCodec((geopandas.GeoSeries,), _encode_series, _decode_series),
+}

@@ -1,0 +1,253 @@
+"""Columns of Python objects. One whose cells are all alike is native Arrow; any other is encoded cell by cell.
+
+A description is ``[kind, missing, detail]``, where ``missing`` names the one value that nulls stand for.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+from itertools import chain, filterfalse, pairwise, repeat
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.tables.arrays import binary_array, offsets_of, slots, validity
+from airflow_xcom_offload.codecs.tables.header import ENCODED
+from airflow_xcom_offload.codecs.tables.state import Column
+
+Objects = NDArray[np.object_]
+Description = list[Any]
+
+_MISSING = {"None": None, "NA": pd.NA, "NaT": pd.NaT, "nan": np.nan}
+_MISSING_NAMES = {type(value): name for name, value in _MISSING.items()}
+_DEEPEST = 3
+_MOST_KEYS = 100
+# Shorter text takes far less memory in Arrow than in Python, so it is converted at once, which also checks it.
+_LONG_TEXT = 64
+_EPOCH_DAY = dt.date(1970, 1, 1).toordinal()
+
+
+class _Unlike(Exception):
+    """Arrow would reject or alter these cells."""
+
+
+def encode(objects: Objects) -> tuple[Column, Description]:
+    cells = objects.tolist()
+    try:
+        kind, missing = _kind_of(cells)
+        if kind in (str, bytes) and _are_long(cells, kind):
+            return _long_text(objects, kind), [kind.__name__, missing, None]
+        array, description = _to_arrow(cells, kind, missing, _DEEPEST)
+    except (_Unlike, UnicodeEncodeError, OverflowError, pa.ArrowInvalid):
+        return Column.of(binary_array(values.dumps_each(cells)), ENCODED), ["encoded", None, None]
+    return Column.of(array), description
+
+
+def decode(array: pa.Array, description: Description) -> Objects:
+    kind, missing, detail = description
+    present = array.drop_null() if array.null_count else array
+    cells = _READERS[kind](present, detail) if len(present) else []
+    dense = cells if isinstance(cells, np.ndarray) else np.fromiter(cells, object, len(present))
+    if not array.null_count:
+        return dense
+    objects = np.empty(len(array), object)
+    objects.fill(_MISSING[missing or "None"])
+    objects[validity(array)] = dense
+    return objects
+
+
+def _kind_of(cells: list[Any]) -> tuple[type | None, str | None]:
+    """Return the one type of the cells that are present, and the name of the one kind of missing cell."""
+    kinds = set(map(type, cells))
+    missing = next((kind for kind in _MISSING_NAMES if kind in kinds and kinds != {float}), None)
+    kinds.discard(missing)  # type: ignore[arg-type]
+    if len(kinds) > 1 or (missing is float and not all(math.isnan(cell) for cell in cells if type(cell) is float)):
+        raise _Unlike
+    return (kinds.pop() if kinds else None), (_MISSING_NAMES[missing] if missing else None)
+
+
+def _to_arrow(cells: list[Any], kind: type | None, missing: str | None, depth: int) -> tuple[pa.Array, Description]:
+    if kind is None:
+        return pa.nulls(len(cells)), ["str", missing, None]
+    if kind in (str, bytes):
+        return pa.array(cells, _TEXT_TYPES[kind], from_pandas=bool(missing)), [kind.__name__, missing, None]
+    if kind not in _WRITERS or depth < 0:
+        raise _Unlike
+    array, detail = _WRITERS[kind]([cell for cell in cells if type(cell) is kind] if missing else cells, depth)
+    if missing:
+        is_present = np.array([type(cell) is kind for cell in cells])
+        array = array.take(pa.array(np.cumsum(is_present) - 1, mask=~is_present))
+    return array, [kind.__name__, missing, detail]
+
+
+def _inner(cells: list[Any], depth: int) -> tuple[pa.Array, Description]:
+    return _to_arrow(cells, *_kind_of(cells), depth - 1)
+
+
+def _are_long(cells: list[Any], kind: type) -> bool:
+    sample = cells[:: len(cells) // 500 + 1]
+    return sum(len(cell) for cell in sample if type(cell) is kind) > _LONG_TEXT * len(sample)
+
+
+def _long_text(objects: Objects, kind: type) -> Column:
+    present = [cell for cell in objects.tolist() if type(cell) is kind]
+    extra = sum(len(text.encode()) - len(text) for text in filterfalse(str.isascii, present)) if kind is str else 0
+
+    def rows(start: int, stop: int) -> pa.Array:
+        if not extra:
+            return pa.array(objects[start:stop], _TEXT_TYPES[kind], from_pandas=True)
+        # pyarrow would leave a UTF-8 copy attached to each of the caller's strings.
+        encoded = [cell.encode() if type(cell) is str else None for cell in objects[start:stop].tolist()]
+        return pa.array(encoded, pa.large_binary()).view(pa.large_string())
+
+    return Column(_TEXT_TYPES[kind], sum(map(len, present)) + extra + 8 * len(objects), rows)
+
+
+def _read_text(array: pa.Array, detail: None) -> Any:
+    if len(array) > 2000 and len(array[:: len(array) // 1000].unique()) < 500:  # Let equal cells share one object.
+        coded = array.dictionary_encode()
+        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _read_by_numpy(array: pa.Array, detail: None) -> Any:
+    return array.to_numpy(zero_copy_only=False).astype(object)
+
+
+def _write_dates(cells: list[dt.date], depth: int) -> tuple[pa.Array, None]:
+    days = np.fromiter(map(dt.date.toordinal, cells), np.int32, len(cells)) - np.int32(_EPOCH_DAY)
+    return pa.array(days).view(pa.date32()), None
+
+
+def _write_clocks(cells: list[Any], depth: int) -> tuple[pa.Array, str | None]:
+    zone = cells[0].tzinfo
+    if any(map(attrgetter("fold"), cells)) or any(cell.tzinfo is not zone for cell in cells):
+        raise _Unlike
+    if zone is None:
+        return pa.array(cells, pa.time64("us") if type(cells[0]) is dt.time else pa.timestamp("us")), None
+    if zone is dt.timezone.utc and type(cells[0]) is dt.datetime:
+        return pa.array(cells, pa.timestamp("us", "UTC")), "UTC"
+    raise _Unlike
+
+
+def _read_datetimes(array: pa.Array, zone: str | None) -> Any:
+    if zone is None:
+        return _read_by_numpy(array, None)
+    epoch = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
+    return map(epoch.__add__, slots(array, "m8[us]").tolist())
+
+
+def _write_timedeltas(cells: list[dt.timedelta], depth: int) -> tuple[pa.Array, None]:
+    if max(-min(cells).days, max(cells).days) > 100_000_000:  # More would not fit 64 bits of microseconds.
+        raise _Unlike
+    return pa.array(cells, pa.duration("us")), None
+
+
+def _write_decimals(cells: list[Decimal], depth: int) -> tuple[pa.Array, None]:
+    """Use Arrow's decimals if they print the same, and text if scales differ or there is a NaN or a negative zero."""
+    printed = list(map(str, cells))
+    text = pa.array(printed, pa.large_string())
+    exponent = cells[0].as_tuple().exponent
+    if isinstance(exponent, int) and -38 <= exponent <= 0 and "E+" not in "".join(printed):
+        try:
+            numbers = text.cast(pa.decimal128(38, -exponent))
+        except pa.ArrowInvalid:
+            return text, None
+        if numbers.cast(pa.large_string()).equals(text):
+            return numbers, None
+    return text, None
+
+
+def _parsed(parse: Callable[[str], Any]) -> Callable[[pa.Array, None], Any]:
+    return lambda array, detail: map(parse, array.cast(pa.large_string()).to_numpy(zero_copy_only=False))
+
+
+def _list_array(cells: list[Any], items: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets_of(np.fromiter(map(len, cells), np.int64, len(cells))), items)
+
+
+def _cut(array: pa.Array, items: Any) -> list[Any]:
+    offsets = array.offsets.to_numpy()
+    return [items[start:stop] for start, stop in pairwise((offsets - offsets[0]).tolist())]
+
+
+def _write_lists(cells: list[Any], depth: int) -> tuple[pa.Array, Description]:
+    items, description = _inner(list(chain.from_iterable(cells)), depth)
+    return _list_array(cells, items), description
+
+
+def _read_lists(array: pa.Array, description: Description) -> list[Any]:
+    return _cut(array, decode(array.flatten(), description).tolist())
+
+
+def _write_vectors(cells: list[NDArray[Any]], depth: int) -> tuple[pa.Array, Description | None]:
+    dtype = cells[0].dtype
+    is_plain = dtype.isbuiltin == 1 and dtype.char in "?bhilBHILfdO"
+    if not is_plain or not all(cell.dtype is dtype and cell.ndim == 1 for cell in cells):
+        raise _Unlike
+    items = np.concatenate(cells)
+    array, description = _inner(items.tolist(), depth) if dtype.kind == "O" else (pa.array(items), None)
+    return _list_array(cells, array), description
+
+
+def _read_vectors(array: pa.Array, description: Description | None) -> list[Any]:
+    items = array.flatten()
+    return _cut(array, decode(items, description) if description else items.to_numpy(False, writable=True))
+
+
+def _write_dicts(cells: list[dict[Any, Any]], depth: int) -> tuple[pa.Array, list[Description]]:
+    keys = list(cells[0])
+    if not 0 < len(keys) <= _MOST_KEYS or not all(map(keys.__eq__, map(list, cells))):
+        raise _Unlike
+    if set(map(type, chain.from_iterable(cells))) != {str} or not all(key.isprintable() for key in keys):
+        raise _Unlike
+    arrays, descriptions = zip(*(_inner(list(map(itemgetter(key), cells)), depth) for key in keys), strict=True)
+    return pa.StructArray.from_arrays(arrays, keys), list(descriptions)
+
+
+def _read_dicts(array: pa.Array, descriptions: list[Description]) -> Any:
+    fields = [decode(*pair).tolist() for pair in zip(array.flatten(), descriptions, strict=True)]
+    keys = [field.name for field in array.type]
+    return map(dict, map(zip, repeat(keys), zip(*fields, strict=True)))
+
+
+_TEXT_TYPES: dict[type | None, pa.DataType] = {str: pa.large_string(), bytes: pa.large_binary()}
+
+_WRITERS: dict[type, Callable[[list[Any], int], tuple[pa.Array, Any]]] = {
+    bool: lambda cells, depth: (pa.array(np.array(cells, bool)), None),
+    int: lambda cells, depth: (pa.array(np.array(cells, np.int64)), None),
+    float: lambda cells, depth: (pa.array(np.array(cells, np.float64)), None),
+    dt.date: _write_dates,
+    dt.datetime: _write_clocks,
+    dt.time: _write_clocks,
+    dt.timedelta: _write_timedeltas,
+    Decimal: _write_decimals,
+    uuid.UUID: lambda cells, depth: (pa.array(list(map(str, cells)), pa.large_string()), None),
+    list: _write_lists,
+    tuple: _write_lists,
+    np.ndarray: _write_vectors,
+    dict: _write_dicts,
+}
+
+_READERS: dict[str, Callable[[pa.Array, Any], Any]] = {
+    **dict.fromkeys(("str", "bytes"), _read_text),
+    **dict.fromkeys(("bool", "int", "float", "date", "timedelta"), _read_by_numpy),
+    "datetime": _read_datetimes,
+    "time": lambda array, detail: array.to_numpy(zero_copy_only=False),
+    "Decimal": _parsed(Decimal),
+    "UUID": _parsed(uuid.UUID),
+    "list": _read_lists,
+    "tuple": lambda array, description: map(tuple, _read_lists(array, description)),
+    "ndarray": _read_vectors,
+    "dict": _read_dicts,
+    "encoded": lambda array, detail: values.loads_each(array.to_numpy(zero_copy_only=False)),
+}

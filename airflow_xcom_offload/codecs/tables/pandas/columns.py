@@ -1,0 +1,264 @@
+"""Every pandas array as an Arrow column and a description, ``[kind, ...]``, from which it is rebuilt."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from airflow_xcom_offload.codecs.tables.arrays import chunks_of, slots, validity
+from airflow_xcom_offload.codecs.tables.header import RAW, unique_names
+from airflow_xcom_offload.codecs.tables.pandas import foreign, numpy_columns
+from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
+from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, both, collecting, filling
+from airflow_xcom_offload.codecs.tables.pyarrow import check_type
+from airflow_xcom_offload.codecs.tables.state import Column
+
+Encoded = tuple[Column, Any]
+
+_MASKED = {"b": pd.arrays.BooleanArray, "i": pd.arrays.IntegerArray, "u": pd.arrays.IntegerArray}
+
+
+def encode(array: Any) -> Encoded:
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray:
+        return numpy_columns.encode(np.asarray(array))
+    if isinstance(dtype, pd.StringDtype):
+        return _text(array)
+    return _WRITERS.get(type(array), foreign.encode)(array)
+
+
+def reader(description: Any, rows: int) -> Reader:
+    if (dtype := numpy_columns.dtype_of(description)) is not None:
+        return numpy_columns.reader(description, np.empty(rows, dtype))
+    kind, *details = description
+    return _READERS[kind](rows, *details)
+
+
+def values_of(holder: Any) -> Any:
+    """Return the array behind a Series or an Index."""
+    return np.asarray(holder.array) if isinstance(holder.dtype, np.dtype) else holder.array
+
+
+def as_index(array: Any) -> Any:
+    return pd.Index(array, dtype=array.dtype, copy=False, tupleize_cols=False)
+
+
+def text_kind(dtype: Any) -> list[str]:
+    return ["python" if dtype.storage == "python" else "pyarrow", "NA" if dtype.na_value is pd.NA else "nan"]
+
+
+def _text(array: Any) -> Encoded:
+    storage, missing = text_kind(array.dtype)
+    if storage == "python":
+        column, description = numpy_columns.encode(np.asarray(array, object))
+        return column, ["text", storage, missing, description]
+    return Column.of(array.__arrow_array__()), ["text", storage, missing, None]
+
+
+@cache
+def text_dtype(storage: str, missing: str) -> Any:
+    if missing == "NA":
+        return pd.StringDtype(storage)
+    # Before pandas 2.3, text with NaN for gaps is an object column, unless an option asks for a forerunner of ``str``.
+    if tuple(map(int, pd.__version__.split(".")[:2])) < (2, 3):
+        return pd.StringDtype("pyarrow_numpy") if pd.get_option("future.infer_string") else np.dtype(object)
+    return pd.StringDtype(storage, na_value=np.nan)
+
+
+def _read_text(rows: int, storage: str, missing: str, objects: Any) -> Reader:
+    dtype = text_dtype(storage, missing)
+    if isinstance(dtype, np.dtype):
+        return reader(objects or ["object", ["str", missing, None]], rows)
+    if objects:
+        return reader(objects, rows).then(lambda cells: pd.array(cells, dtype, copy=False))
+    return collecting(lambda pieces: dtype.__from_arrow__(pa.chunked_array(pieces)))
+
+
+def _arrow(array: Any) -> Encoded:
+    check_type(array.dtype.pyarrow_dtype)
+    return Column.of(array.__arrow_array__()), ["arrow"]
+
+
+def _masked(array: Any) -> Encoded:
+    dtype = array.dtype.numpy_dtype
+    column = Column(pa.from_numpy_dtype(dtype), array.nbytes, lambda start, stop: array[start:stop].__arrow_array__())
+    return column, ["masked", dtype.str]
+
+
+def _read_masked(rows: int, dtype: str) -> Reader:
+    data = np.empty(rows, dtype)
+    blank = data.dtype.type(0).item()
+    return both(
+        filling(data, lambda array: (array.fill_null(blank) if array.null_count else array).to_numpy(False)),
+        filling(np.empty(rows, bool), lambda array: ~validity(array)),
+        lambda array: (array, array),
+        _MASKED.get(data.dtype.kind, pd.arrays.FloatingArray),
+    )
+
+
+def _zoned(array: Any) -> Encoded:
+    zone = array.tz
+    instants, description = numpy_columns.encode(array.asi8.view(f"M8[{array.unit}]"))
+    type_ = pa.timestamp(array.unit, getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
+    column = Column(type_, instants.nbytes, lambda start, stop: instants.rows(start, stop).view(type_))
+    return column, ["zoned", description, None if zone is dt.timezone.utc else pack(zone, ", its time zone")]
+
+
+def _read_zoned(rows: int, instants: str, zone: bytes | None) -> Reader:
+    dtype = pd.DatetimeTZDtype(np.datetime_data(instants)[0], unpack(zone) or dt.timezone.utc)
+    return reader(instants, rows).then(lambda data: pd.arrays.DatetimeArray._simple_new(data, dtype=dtype))
+
+
+def _periods(array: Any) -> Encoded:
+    return Column.of(pa.array(array.asi8, mask=array.isna()), RAW), ["period", pack(array.freq, ".freq")]
+
+
+def _read_periods(rows: int, freq: bytes) -> Reader:
+    ordinals = filling(np.empty(rows, np.int64), lambda array: array.fill_null(pd.NaT.value).to_numpy())
+    return ordinals.then(lambda data: pd.arrays.PeriodArray(data, dtype=pd.PeriodDtype(unpack(freq))))
+
+
+def _intervals(array: Any) -> Encoded:
+    (left, description), (right, _) = encode(values_of(array.left)), encode(values_of(array.right))
+
+    def rows(start: int, stop: int) -> pa.Array:
+        return pa.StructArray.from_arrays([left.rows(start, stop), right.rows(start, stop)], ["left", "right"])
+
+    type_ = pa.struct([("left", left.type), ("right", right.type)])
+    return Column(type_, left.nbytes + right.nbytes, rows), ["interval", description, array.closed]
+
+
+def _read_intervals(rows: int, ends: Any, closed: str) -> Reader:
+    def join(left: Any, right: Any) -> Any:
+        return pd.arrays.IntervalArray.from_arrays(left, right, closed)
+
+    return both(reader(ends, rows), reader(ends, rows), pa.StructArray.flatten, join)
+
+
+def _sparse(array: Any) -> Encoded:
+    """Store every row, as other readers expect, but make only a row group of them dense at a time."""
+    subtype, fill = array.dtype.subtype, array.fill_value
+    # A fill value that the subtype lacks, such as NaN among integers, needs objects.
+    if subtype.kind == "O" or fill is pd.NA or (subtype.kind in "iub" and pd.isna(fill)):
+        dense = np.full(len(array), fill, object)
+        dense[array.sp_index.indices] = array.sp_values
+        column, description = numpy_columns.encode(dense)
+    else:
+        empty, description = numpy_columns.encode(np.empty(0, subtype))
+
+        def rows(start: int, stop: int) -> pa.Array:
+            return numpy_columns.encode(np.asarray(array[start:stop], subtype))[0].rows(0, stop - start)
+
+        column = Column(empty.type, len(array) * subtype.itemsize, rows, empty.mark)
+    return column, ["sparse", description, pack([subtype, fill], ".fill_value"), array.kind]
+
+
+def _read_sparse(rows: int, description: Any, packed: bytes, kind: str) -> Reader:
+    subtype, fill = unpack(packed)
+    dtype = pd.SparseDtype(subtype, fill)
+
+    def convert(array: pa.Array) -> Any:
+        dense = reader(description, len(array)).read(array).finish()
+        if dense.dtype.kind == "O":  # pandas would take None for a fill value of NaN.
+            is_held = np.array([not _is_same(cell, fill) for cell in dense], bool)
+        else:
+            is_held = ~pd.isna(dense) if pd.isna(fill) else dense != fill
+        places = pd.arrays.SparseArray(is_held, fill_value=False, kind=kind).sp_index
+        return pd.arrays.SparseArray._simple_new(dense[is_held].astype(subtype), places, dtype)
+
+    return collecting(pd.arrays.SparseArray._concat_same_type, convert)
+
+
+def _is_same(cell: Any, fill: Any) -> bool:
+    return cell is fill or (type(cell) is type(fill) and bool(cell == fill or (cell != cell and fill != fill)))
+
+
+def encode_coded(codes: NDArray[Any], known: Any, ordered: bool = False) -> tuple[Column, list[Any]]:
+    """Encode positions in the Index ``known``, with -1 for missing: a categorical, or a level of a MultiIndex."""
+    dictionary = description = None
+    if not isinstance(known, pd.MultiIndex) and not known.hasnans and known.is_unique:
+        column, description = encode(values_of(known))
+        if not column.mark and _is_flat(column.type):
+            dictionary = pa.concat_arrays(chunks_of(column.rows(0, len(known))))
+    is_plain = type(known) in (pd.Index, pd.DatetimeIndex) and known.name is None and not getattr(known, "freq", None)
+    details = [description, None] if dictionary is not None and is_plain else [None, pack(known, ".categories")]
+    if dictionary is None:
+        dictionary = pa.array(unique_names(map(as_text, known)), pa.large_string())
+
+    def rows(start: int, stop: int) -> pa.Array:
+        part = codes[start:stop]
+        indices = pa.array(part, mask=part < 0 if len(part) and part.min() < 0 else None)
+        return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=ordered, safe=False)
+
+    type_ = pa.dictionary(pa.from_numpy_dtype(codes.dtype), dictionary.type, ordered)
+    return Column(type_, codes.nbytes + dictionary.nbytes, rows), details
+
+
+def _is_flat(type_: pa.DataType) -> bool:
+    is_special = isinstance(type_, pa.DictionaryType | pa.BaseExtensionType) or pa.types.is_null(type_)
+    return not is_special and not type_.num_fields
+
+
+def coded_reader(description: Any, packed: bytes | None) -> Reader:
+    """Its result is the codes and the Index."""
+
+    def join(pieces: list[pa.Array]) -> tuple[NDArray[Any], Any]:
+        dictionary = pieces[0].dictionary
+        if not all(piece.dictionary.equals(dictionary) for piece in pieces):  # A stream's chunks differ.
+            wide = pa.dictionary(pa.int32(), dictionary.type)
+            pieces = pa.chunked_array([piece.cast(wide) for piece in pieces]).unify_dictionaries().chunks
+            dictionary = pieces[0].dictionary
+        codes = np.concatenate([_codes(piece.indices) for piece in pieces])
+        if packed is not None:
+            return codes, unpack(packed)
+        return codes, as_index(reader(description, len(dictionary)).read(dictionary).finish())
+
+    return collecting(join)
+
+
+def _codes(indices: pa.Array) -> NDArray[Any]:
+    codes = slots(indices, f"i{indices.type.byte_width}")
+    return np.where(validity(indices), codes, -1) if indices.null_count else codes
+
+
+def _categories(array: Any) -> Encoded:
+    column, details = encode_coded(array.codes, array.categories, bool(array.ordered))
+    return column, ["category", *details, array.ordered]
+
+
+def _read_categories(rows: int, description: Any, packed: bytes | None, ordered: bool) -> Reader:
+    def build(coded: tuple[NDArray[Any], Any]) -> Any:
+        return pd.Categorical.from_codes(coded[0], dtype=pd.CategoricalDtype(coded[1], ordered), validate=False)
+
+    return coded_reader(description, packed).then(build)
+
+
+_WRITERS: dict[type, Callable[[Any], Encoded]] = {
+    **dict.fromkeys((pd.arrays.BooleanArray, pd.arrays.IntegerArray, pd.arrays.FloatingArray), _masked),
+    pd.arrays.ArrowExtensionArray: _arrow,
+    pd.arrays.DatetimeArray: _zoned,
+    pd.arrays.PeriodArray: _periods,
+    pd.arrays.IntervalArray: _intervals,
+    pd.arrays.SparseArray: _sparse,
+    pd.Categorical: _categories,
+}
+
+_READERS: dict[str, Callable[..., Reader]] = {
+    "text": _read_text,
+    "arrow": lambda rows: collecting(lambda pieces: pd.arrays.ArrowExtensionArray(pa.chunked_array(pieces))),
+    "masked": _read_masked,
+    "zoned": _read_zoned,
+    "period": _read_periods,
+    "interval": _read_intervals,
+    "sparse": _read_sparse,
+    "category": _read_categories,
+    "geometry": foreign.read_geometries,
+    "extension": foreign.read_extension,
+}

@@ -1,0 +1,209 @@
+"""DataFrame, Series, Index and arrays. The stored columns are the data's, then the index's."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.tables.file import Selection
+from airflow_xcom_offload.codecs.tables.header import Header, unique_names
+from airflow_xcom_offload.codecs.tables.pandas import columns, indexes, numpy_columns
+from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
+from airflow_xcom_offload.codecs.tables.pandas.readers import Reader
+from airflow_xcom_offload.codecs.tables.state import Column, TableState
+from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
+
+_DEFAULT_INDEX = {"names": [None], "range": [0, 1]}
+
+
+def encode_frame(frame: Any, codec: str = "pandas.DataFrame", **extra: Any) -> TableState:
+    labels = frame.columns.tolist()
+    details = {"labels": _describe_labels(frame.columns, labels), **_describe_holder(frame), **extra}
+    summary = f"{codec.partition('.')[2]}, {len(frame):,} × {len(labels):,}"
+    return _encode(codec, summary, labels, frame._iter_column_arrays(), frame.index, details)
+
+
+def encode_series(series: Any, codec: str = "pandas.Series") -> TableState:
+    details = {"name": pack(series.name, ".name"), **_describe_holder(series)}
+    summary = f"{codec.partition('.')[2]}, {len(series):,}"
+    label = "values" if series.name is None else series.name
+    return _encode(codec, summary, [label], [columns.values_of(series)], series.index, details)
+
+
+def encode_index(index: Any) -> TableState:
+    return _encode("pandas.Index", f"{type(index).__name__}, {len(index):,}", [], [], index, {})
+
+
+def encode_array(array: Any) -> TableState:
+    summary = f"{type(array).__name__}, {len(array):,}"
+    return _encode("pandas.array", summary, ["values"], [array], pd.RangeIndex(len(array)), {})
+
+
+def _describe_holder(holder: Any) -> dict[str, Any]:
+    details: dict[str, Any] = {"attrs": pack(holder.attrs, ".attrs")} if holder.attrs else {}
+    if not holder.flags.allows_duplicate_labels:
+        details["unique_labels"] = True
+    return details
+
+
+def _describe_labels(index: Any, labels: list[Any]) -> Any:
+    """Labels that are just the columns' names need only their dtype."""
+    is_plain = type(index) is pd.Index and index.name is None and len(labels) > 0
+    if is_plain and all(type(label) is str and as_text(label) == label for label in labels) and index.is_unique:
+        if isinstance(index.dtype, np.dtype):
+            return []
+        if isinstance(index.dtype, pd.StringDtype):
+            return columns.text_kind(index.dtype)
+    return pack(index, ".columns")
+
+
+def _encode(
+    codec: str, summary: str, labels: list[Any], arrays: Iterable[Any], index: Any, details: dict[str, Any]
+) -> TableState:
+    stored: list[Column] = []
+    details["columns"] = descriptions = []
+    dtypes = []
+    try:
+        for array in arrays:
+            column, description = columns.encode(array)
+            stored.append(column)
+            descriptions.append(description)
+            dtypes.append(array.dtype)
+    except UnsupportedValueError as error:
+        raise error.inside(f", column {labels[len(stored)]!r}" if "labels" in details else "") from error.__cause__
+    try:
+        index_columns, described = indexes.encode(index)
+    except UnsupportedValueError as error:
+        raise error.inside("" if codec == "pandas.Index" else ".index") from error.__cause__
+    if described != _DEFAULT_INDEX:
+        details["index"] = described
+    levels = enumerate(index.names if index_columns else ())
+    index_labels = [f"__index_level_{level}__" if name is None else name for level, name in levels]
+    names = unique_names(map(as_text, labels + index_labels))
+    stored += index_columns
+    return TableState(
+        Header(codec, details, tuple(names[len(labels) :])),
+        pa.schema([column.field(name) for column, name in zip(stored, names, strict=True)]),
+        stored,
+        len(index),
+        summary=summary,
+        file_metadata=partial(_for_read_parquet, names, dtypes, descriptions, index),
+    )
+
+
+def _for_read_parquet(names: list[str], dtypes: list[Any], descriptions: list[Any], index: Any) -> dict[bytes, bytes]:
+    """Say enough for a plain ``pd.read_parquet`` to find the index and the nullable dtypes."""
+
+    def entry(field: str, name: str | None, dtype: str) -> dict[str, Any]:
+        return {"name": name, "field_name": field, "pandas_type": "object", "numpy_type": dtype, "metadata": None}
+
+    levels: list[Any] = names[len(dtypes) :]
+    index_names = [None if name is None else as_text(name) for name in index.names]
+    entries = [entry(field, name, "object") for field, name in zip(levels, index_names, strict=False)]
+    for field, dtype, description in zip(names, dtypes, descriptions, strict=False):
+        if description[0] == "masked" or description[:3] == ["text", "pyarrow", "NA"]:
+            entries.append(entry(field, field, str(dtype)))
+    if isinstance(index, pd.RangeIndex):
+        levels = [
+            {"kind": "range", "name": index_names[0], "start": index.start, "stop": index.stop, "step": index.step}
+        ]
+    described = {"index_columns": levels, "column_indexes": [], "columns": entries, "pandas_version": pd.__version__}
+    return {b"pandas": json.dumps(described).encode()}
+
+
+def decode_frame(selection: Selection) -> Any:
+    details, rows = selection.header.details, len(selection.rows)
+    chosen = [position for position in selection.positions() if position < len(details["columns"])]
+    descriptions = [details["columns"][position] for position in chosen]
+    # Columns of one dtype are read straight into one block, which is how pandas likes to hold them.
+    by_dtype: dict[Any, list[int]] = defaultdict(list)
+    for place, description in enumerate(descriptions):
+        by_dtype[numpy_columns.dtype_of(description)].append(place)
+    others = by_dtype.pop(None, [])
+    readers = {place: columns.reader(descriptions[place], rows) for place in others}
+    blocks = [(np.empty((len(places), rows), dtype), places) for dtype, places in by_dtype.items()]
+    for block, places in blocks:
+        for out, place in zip(block, places, strict=True):
+            readers[place] = numpy_columns.reader(descriptions[place], out)
+    index = _read(selection, [readers[place] for place in range(len(chosen))])
+    blocks += [(readers.pop(place).finish(), [place]) for place in others]
+    return with_attrs_and_flags(_from_blocks(blocks, index, _labels(selection, chosen)), details)
+
+
+def _labels(selection: Selection, chosen: list[int]) -> Any:
+    described = selection.header.details["labels"]
+    if isinstance(described, bytes):
+        labels = unpack(described)
+        return labels if selection.is_whole else labels.take(chosen)
+    names = [selection.stored_names[position] for position in chosen]
+    return pd.Index(names, dtype=columns.text_dtype(*described) if described else object)
+
+
+def _from_blocks(blocks: Sequence[tuple[Any, list[int]]], index: Any, labels: Any) -> Any:
+    """Every public constructor copies the arrays, or guesses new dtypes for objects."""
+    placed = [(array, np.array(places, np.intp)) for array, places in blocks]
+    if indexes.PANDAS_MAJOR >= 3:
+        from pandas.api.internals import create_dataframe_from_blocks
+
+        return create_dataframe_from_blocks(placed, index, labels)
+    from pandas.core.internals import BlockManager, make_block
+
+    manager = BlockManager([make_block(array, places, ndim=2) for array, places in placed], [labels, index])
+    return pd.DataFrame._from_mgr(manager, manager.axes)
+
+
+def decode_series(selection: Selection) -> Any:
+    details = selection.header.details
+    array, index = _read_one(selection)
+    return with_attrs_and_flags(pd.Series(array, index, array.dtype, unpack(details["name"]), copy=False), details)
+
+
+def decode_index(selection: Selection) -> Any:
+    return _read(selection, [])
+
+
+def decode_array(selection: Selection) -> Any:
+    array, _ = _read_one(selection)
+    if not isinstance(array, np.ndarray):
+        return array
+    return pd.array(array, copy=False) if array.dtype.kind in "Mm" else pd.arrays.NumpyExtensionArray(array)
+
+
+def _read_one(selection: Selection) -> tuple[Any, Any]:
+    if 0 not in selection.positions():
+        raise OffloadError(f"a Series cannot be read without its values. Select {selection.stored_names[0]!r} too.")
+    reader = columns.reader(selection.header.details["columns"][0], len(selection.rows))
+    index = _read(selection, [reader])
+    return reader.finish(), index
+
+
+def _read(selection: Selection, data_readers: list[Reader]) -> Any:
+    """Feed the selected data columns to their readers, and return the index."""
+    details, positions = selection.header.details, selection.positions()
+    described, first_level = details.get("index", _DEFAULT_INDEX), len(details["columns"])
+    level_readers = indexes.readers(described, len(selection.rows))
+    remaining = iter(data_readers)
+    readers = [next(remaining) if at < first_level else level_readers[at - first_level] for at in positions]
+    start = 0
+    for piece in selection.pieces:
+        for reader, column in zip(readers, piece.columns, strict=True):
+            reader.read(column, start)
+        start += piece.num_rows
+    if len(readers) - len(data_readers) < len(level_readers):
+        return indexes.build(_DEFAULT_INDEX, [], selection.rows)
+    return indexes.build(described, [reader.finish() for reader in level_readers], selection.rows)
+
+
+def with_attrs_and_flags(holder: Any, details: dict[str, Any]) -> Any:
+    if "attrs" in details:
+        holder.attrs = unpack(details["attrs"])
+    if "unique_labels" in details:
+        holder.flags.allows_duplicate_labels = False
+    return holder

@@ -1,0 +1,99 @@
+"""Columns that are one NumPy array. The description is the dtype's text, or ``["object", cells]``."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.tables.arrays import slots
+from airflow_xcom_offload.codecs.tables.header import RAW
+from airflow_xcom_offload.codecs.tables.pandas import cells
+from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, filling
+from airflow_xcom_offload.codecs.tables.state import Column
+from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
+
+_NATIVE = "?bhilqBHILQefdMm"
+_COMPLEX = "FD"
+
+
+def encode(array: NDArray[Any]) -> tuple[Column, Any]:
+    dtype = array.dtype
+    if dtype.kind == "O":
+        column, description = cells.encode(array)
+        return column, ["object", description]
+    if dtype.char in _NATIVE:
+        return Column(_arrow_type(dtype), array.nbytes, partial(_native_rows, array)), dtype.str
+    if dtype.char in _COMPLEX:
+        part = _arrow_type(array.real.dtype)
+        type_ = pa.struct([("real", part), ("imag", part)])
+        return Column(type_, array.nbytes, partial(_complex_rows, array)), dtype.str
+    if dtype.hasobject or not dtype.itemsize:
+        raise UnsupportedValueError(f"pandas does not support the dtype {dtype}. Convert it with astype(object).")
+    type_ = pa.binary(dtype.itemsize)
+    raw = pa.Array.from_buffers(type_, len(array), [None, pa.py_buffer(array.tobytes())])
+    return Column.of(raw, RAW), ["raw", values.dumps(dtype)]
+
+
+@lru_cache(maxsize=64)
+def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
+    return pa.from_numpy_dtype(dtype.newbyteorder("="))
+
+
+def _native_rows(array: NDArray[Any], start: int, stop: int) -> pa.Array:
+    rows = _in_machine_order(array[start:stop])
+    if rows.dtype.kind == "b":
+        bits = np.packbits(rows, bitorder="little")
+        return pa.Array.from_buffers(pa.bool_(), len(rows), [None, pa.py_buffer(bits)])
+    # pandas means "missing" by NaN and NaT, and query engines must see that as null.
+    bitmap = None
+    if rows.dtype.kind in "fMm" and len(rows) and _may_have_gaps(rows):
+        bitmap = pa.py_buffer(np.packbits(rows == rows, bitorder="little"))
+    return pa.Array.from_buffers(_arrow_type(rows.dtype), len(rows), [bitmap, pa.py_buffer(rows.view(np.uint8))])
+
+
+def _may_have_gaps(rows: NDArray[Any]) -> bool:
+    if rows.dtype.kind == "f":
+        return bool(np.isnan(rows).any())
+    return bool(rows.view(np.int64).min() == -(2**63))
+
+
+def _complex_rows(array: NDArray[Any], start: int, stop: int) -> pa.Array:
+    rows = _in_machine_order(array[start:stop])
+    return pa.StructArray.from_arrays([pa.array(rows.real), pa.array(rows.imag)], ["real", "imag"])
+
+
+def _in_machine_order(array: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="))
+
+
+def dtype_of(description: Any) -> np.dtype[Any] | None:
+    """Return the dtype if the column is one NumPy array."""
+    if isinstance(description, str):
+        return np.dtype(description)
+    if description[0] == "raw":
+        dtype: np.dtype[Any] = values.loads(description[1])
+        if dtype.hasobject:
+            raise DamagedDataError("a column of objects is stored as raw bytes. Clear the task that pushed it.")
+        return dtype
+    return np.dtype(object) if description[0] == "object" else None
+
+
+def reader(description: Any, out: NDArray[Any]) -> Reader:
+    dtype = out.dtype
+    if dtype.kind == "O":
+        return filling(out, partial(cells.decode, description=description[1]))
+    if dtype.char in _COMPLEX:
+        return filling(out, _complex)
+    if dtype.char not in _NATIVE:
+        return filling(out, partial(slots, dtype=dtype))
+    return filling(out, lambda array: array.to_numpy(zero_copy_only=False))
+
+
+def _complex(array: pa.Array) -> NDArray[Any]:
+    parts = np.stack([part.to_numpy() for part in array.flatten()], axis=1)
+    return parts.view(f"c{2 * parts.itemsize}")[:, 0]

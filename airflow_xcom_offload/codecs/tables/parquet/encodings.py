@@ -1,0 +1,126 @@
+"""Chooses each column's encoding and compression from a sample.
+
+Compressing costs more time than it saves unless it shrinks the data a good deal, and Parquet's light encodings
+often shrink it as much for less. Only encodings and codecs that Spark 3.3 and DuckDB read are chosen.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from airflow_xcom_offload.codecs.tables.arrays import slots
+
+_is = pa.types
+
+_SAMPLE_VALUES = 2048
+_SAMPLE_BYTES = 16 * 1024
+_FEWEST_ROWS_TO_SAMPLE = 256
+_DICTIONARY = "dictionary"
+
+
+class _Choice(NamedTuple):
+    encoding: str
+    compression: str = "none"
+
+
+_UNTUNED = _Choice(_DICTIONARY, "snappy")
+
+
+def writer_options(table: pa.Table) -> dict[str, Any]:
+    choices: dict[str, _Choice] = {}
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        for path, leaf in _leaves(name, max(column.chunks, key=len)):
+            rows = len(leaf) * len(column) // max(1, *map(len, column.chunks))
+            # A column named "a.b" and the field b of a struct a share their options.
+            choices[path] = _UNTUNED if path in choices else _choose(leaf, rows)
+    return {
+        "use_dictionary": [path for path, choice in choices.items() if choice.encoding == _DICTIONARY],
+        "column_encoding": {
+            path: choice.encoding for path, choice in choices.items() if choice.encoding not in (_DICTIONARY, "PLAIN")
+        },
+        "compression": {path: choice.compression for path, choice in choices.items()},
+    }
+
+
+def _leaves(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    if _is.is_struct(array.type):
+        for number, field in enumerate(array.type):
+            yield from _leaves(f"{path}.{field.name}", array.field(number))
+    elif _is.is_map(array.type):
+        yield from _leaves(f"{path}.key_value", array.values)
+    elif _is.is_large_list(array.type):
+        yield from _leaves(f"{path}.list.element", array.values)
+    else:
+        yield path, array
+
+
+def _choose(array: pa.Array, rows: int) -> _Choice:
+    type_ = array.type
+    if _is.is_string(type_) or _is.is_binary(type_):
+        return _for_text(array, rows, np.int32)
+    if _is.is_large_string(type_) or _is.is_large_binary(type_):
+        return _for_text(array, rows, np.int64)
+    if len(array) < _FEWEST_ROWS_TO_SAMPLE:
+        return _Choice("PLAIN", "snappy")
+    if _is.is_floating(type_):
+        return _for_numbers(slots(array, f"i{type_.byte_width}"), rows, are_integers=False)
+    if _is.is_integer(type_) or _is.is_temporal(type_):
+        return _for_numbers(slots(array, f"i{type_.byte_width}"), rows, are_integers=True)
+    return _UNTUNED
+
+
+def _for_numbers(values: NDArray[Any], rows: int, *, are_integers: bool) -> _Choice:
+    width = max(32, values.itemsize * 8)
+    run = _middle(values, _SAMPLE_VALUES)
+    sample = np.sort(values[:: max(1, len(values) // _SAMPLE_VALUES)])
+    distinct = _estimate_distinct(len(sample), 1 + np.count_nonzero(sample[1:] != sample[:-1]))
+    dictionary_bits = math.log2(distinct) + width * distinct / rows
+    if are_integers:
+        steps = np.diff(run)
+        delta_bits = (int(steps.max()) - int(steps.min())).bit_length()
+        if delta_bits < width * 0.8 and delta_bits <= dictionary_bits * 1.3:
+            return _Choice("DELTA_BINARY_PACKED", "snappy" if delta_bits < 12 else "none")
+    if dictionary_bits < width * 0.6:
+        return _UNTUNED
+    return _Choice("PLAIN", _compression(run))
+
+
+def _for_text(array: pa.Array, rows: int, offset_type: Any) -> _Choice:
+    _, offset_buffer, data = array.buffers()
+    if not len(array) or not data:
+        return _UNTUNED
+    offsets = np.frombuffer(offset_buffer, offset_type, array.offset + len(array) + 1)[array.offset :]
+    text = np.frombuffer(data, np.uint8)
+    if len(array) >= _FEWEST_ROWS_TO_SAMPLE:
+        step = max(4, len(array) // (_SAMPLE_VALUES // 4))
+        starts, ends = offsets[:-1:step], offsets[1::step]
+        view = memoryview(text)
+        pairs = zip(starts.tolist(), np.minimum(ends, starts + 256).tolist(), strict=True)
+        sample = [bytes(view[start:end]) for start, end in pairs if end > start]
+        if _estimate_distinct(len(sample), len(set(sample))) < rows / 8:
+            return _UNTUNED
+    return _Choice("DELTA_LENGTH_BYTE_ARRAY", _compression(_middle(text[offsets[0] : offsets[-1]], _SAMPLE_BYTES)))
+
+
+def _middle(values: NDArray[Any], count: int) -> NDArray[Any]:
+    start = max(0, (len(values) - count) // 2)
+    return values[start : start + count]
+
+
+def _estimate_distinct(sampled: int, seen: int) -> float:
+    """How many distinct values a column has, going by how often a sample repeats itself."""
+    repeats = sampled - seen
+    if seen < sampled / 3:
+        return max(seen, 1)
+    return sampled**2 / (2 * repeats) if repeats > 2 else math.inf
+
+
+def _compression(sample: NDArray[Any]) -> str:
+    shrinks = len(pa.compress(pa.py_buffer(sample), "snappy")) < sample.nbytes * 0.9
+    return "snappy" if shrinks else "none"

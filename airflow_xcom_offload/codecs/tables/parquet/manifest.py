@@ -1,0 +1,47 @@
+"""What Parquet cannot express. It lies between the last row group and the footer, where other readers do not look."""
+
+from __future__ import annotations
+
+import msgspec
+import zstandard
+
+from airflow_xcom_offload.codecs.tables.header import FORMAT, Header, check_format
+
+#: After the compressed manifest come its length, in 8 bytes, and the format, in one.
+TRAILER_BYTES = 9
+
+#: Some rows of a column, and the number of each dictionary that they use, depth first.
+Run = tuple[int, list[int]]
+
+
+class RowGroup(msgspec.Struct, omit_defaults=True):
+    rows: int
+    start: int
+    end: int
+    #: By column position, for the columns that have dictionaries.
+    runs: dict[int, list[Run]] = {}
+
+
+class Manifest(msgspec.Struct, omit_defaults=True):
+    header: Header
+    #: The schema that was pushed, in Arrow IPC.
+    schema: bytes
+    row_groups: list[RowGroup] = []
+    #: The columns whose first cell in each row group is all of its rows in Arrow IPC.
+    opaque: list[int] = []
+    #: Each in Arrow IPC.
+    dictionaries: list[bytes] = []
+
+
+def pack(manifest: Manifest) -> bytes:
+    packed = zstandard.compress(msgspec.msgpack.encode(manifest), 1)
+    return packed + len(packed).to_bytes(8, "little") + bytes([FORMAT])
+
+
+def packed_length(trailer: bytes) -> int:
+    check_format(trailer[-1])
+    return int.from_bytes(trailer[:-1], "little")
+
+
+def unpack(packed: bytes) -> Manifest:
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=Manifest)

@@ -1,0 +1,150 @@
+"""Reads our Parquet files, fetching only the column chunks needed and decoding several row groups at once."""
+
+from __future__ import annotations
+
+import io
+from bisect import bisect_right
+from collections.abc import Generator
+from functools import cache, partial
+from itertools import accumulate
+
+import pyarrow as pa
+from pyarrow._parquet import ParquetReader
+
+from airflow_xcom_offload.codecs.contract import Source
+from airflow_xcom_offload.codecs.tables.arrays import array_from_ipc, chunks_of, make_table
+from airflow_xcom_offload.codecs.tables.file import TableFile
+from airflow_xcom_offload.codecs.tables.header import mark_of
+from airflow_xcom_offload.codecs.tables.parquet import footer, manifest, types
+from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_parallel
+
+_USUAL_TAIL_BYTES = 64 * 1024
+# Fetching a gap this small is cheaper than another request.
+_LARGEST_GAP = 128 * 1024
+_LARGEST_THRIFT = 2**31 - 1
+
+
+class ParquetTable(TableFile):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        tail = _Tail(source)
+        footer_bytes = int.from_bytes(tail.last(8)[:4], "little") + 8
+        trailer_end = footer_bytes + manifest.TRAILER_BYTES
+        length = manifest.packed_length(tail.last(trailer_end)[: manifest.TRAILER_BYTES])
+        self._manifest = manifest.unpack(tail.last(trailer_end + length)[:length])
+        reader = ParquetReader()
+        reader.open(
+            pa.BufferReader(footer.MAGIC + tail.last(footer_bytes)),
+            thrift_string_size_limit=_LARGEST_THRIFT,
+            thrift_container_size_limit=_LARGEST_THRIFT,
+        )
+        self._metadata = reader.metadata
+        self._first_leaf = [0, *accumulate(map(_count_leaves, reader.schema_arrow.types))]
+        stored = self._manifest.dictionaries
+        self._dictionary = cache(lambda number: chunks_of(array_from_ipc(stored[number]))[0])
+        self._opaque = set(self._manifest.opaque)
+        self.header = self._manifest.header
+        self.schema = pa.ipc.read_schema(pa.py_buffer(self._manifest.schema))
+        self.num_rows = sum(group.rows for group in self._manifest.row_groups)
+
+    @property
+    def non_native_columns(self) -> list[str]:
+        return [field.name for position, field in enumerate(self.schema) if position in self._opaque or mark_of(field)]
+
+    def _row_groups(self, positions: list[int], *, eager: bool) -> Generator[pa.Table]:
+        schema = pa.schema([self.schema.field(position) for position in positions], self.schema.metadata)
+        read = partial(self._read_group, positions, schema)
+        numbers = range(len(self._manifest.row_groups))
+        if not eager:
+            yield read(0)
+            numbers = numbers[1:]
+        threads = max(cores(), self._source.concurrency)
+        yield from in_parallel(read, numbers, threads=threads, num_columns=len(self.schema))
+
+    def _read_group(self, positions: list[int], schema: pa.Schema, number: int) -> pa.Table:
+        group = self._manifest.row_groups[number]
+        if not positions:
+            return make_table([], schema, group.rows)
+        wanted = sorted(set(positions))
+        leaves = [leaf for column in wanted for leaf in range(self._first_leaf[column], self._first_leaf[column + 1])]
+        ranges = [(group.start, group.end)] if len(wanted) == len(self.schema) else self._ranges(number, leaves)
+        reader = ParquetReader()
+        reader.open(_Fetched(self._source, ranges), metadata=self._metadata, pre_buffer=False)
+        stored = dict(zip(wanted, reader.read_row_group(number, leaves, use_threads=False).columns, strict=True))
+        columns = [
+            self._restore(stored[position], type_, position, group)
+            for position, type_ in zip(positions, schema.types, strict=True)
+        ]
+        return make_table(columns, schema, group.rows)
+
+    def _ranges(self, number: int, leaves: list[int]) -> list[tuple[int, int]]:
+        described = self._metadata.row_group(number)
+        ranges: list[tuple[int, int]] = []
+        for chunk in map(described.column, leaves):
+            start = chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset
+            end = start + chunk.total_compressed_size
+            if ranges and start - ranges[-1][1] <= _LARGEST_GAP:
+                start = ranges.pop()[0]
+            ranges.append((start, end))
+        return ranges
+
+    def _restore(
+        self, column: pa.ChunkedArray, type_: pa.DataType, position: int, group: manifest.RowGroup
+    ) -> pa.ChunkedArray:
+        if position in self._opaque:
+            return array_from_ipc(column[0].as_py()) if len(column) else pa.chunked_array([], type_)
+        if types.is_kept(type_) and column.type == type_:
+            return column
+        restored = []
+        start = 0
+        for rows, numbers in group.runs.get(position, [(group.rows, [])]):
+            for chunk in chunks_of(column.slice(start, rows)):
+                restored.append(types.restore(chunk, type_, map(self._dictionary, numbers)))
+            start += rows
+        return pa.chunked_array(restored, type_)
+
+
+def _count_leaves(type_: pa.DataType) -> int:
+    return sum(_count_leaves(type_.field(number).type) for number in range(type_.num_fields)) or 1
+
+
+class _Tail:
+    """The end of a source, which one request usually covers."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._data = b""
+
+    def last(self, count: int) -> bytes:
+        if count > len(self._data):
+            size = self._source.size
+            start = max(0, size - count - _USUAL_TAIL_BYTES)
+            self._data = bytes(self._source.read(start, size - len(self._data))) + self._data
+        return self._data[-count:]
+
+
+class _Fetched(io.RawIOBase):
+    """A file of which some ranges are in memory. Fetching them first keeps a source's errors out of pyarrow."""
+
+    def __init__(self, source: Source, ranges: list[tuple[int, int]]) -> None:
+        self._size = source.size
+        self._starts = [start for start, _ in ranges]
+        self._buffers = [source.read(start, end) if end > start else memoryview(b"") for start, end in ranges]
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
+        return self._position
+
+    def read_buffer(self, count: int) -> memoryview:
+        """What pyarrow calls in place of ``read``, to avoid a copy."""
+        number = bisect_right(self._starts, self._position) - 1
+        start = self._position - self._starts[number]
+        self._position += count
+        return self._buffers[number][start : start + count]

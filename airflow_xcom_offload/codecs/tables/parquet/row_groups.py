@@ -1,0 +1,105 @@
+"""How large row groups are, and how several are worked on at once."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.tables.arrays import join, size_of
+
+_MIB = 1024 * 1024
+_USUAL_BYTES = 12 * _MIB
+_MOST_BYTES = 40 * _MIB
+# Each column of each row group has a fixed cost, so wide tables get larger row groups.
+_BYTES_PER_COLUMN = 64 * 1024
+_BYTES_IN_FLIGHT = 80 * _MIB
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def target_bytes(num_columns: int) -> int:
+    return min(max(_USUAL_BYTES, num_columns * _BYTES_PER_COLUMN), _MOST_BYTES)
+
+
+def row_ranges(num_rows: int, nbytes: int, num_columns: int) -> list[tuple[int, int]]:
+    """Cut rows into equal ranges of at most a row group's bytes, on average. Return at least one."""
+    count = max(1, min(num_rows, -(-nbytes // target_bytes(num_columns))))
+    return [(num_rows * number // count, num_rows * (number + 1) // count) for number in range(count)]
+
+
+def regroup(pieces: Iterable[pa.Table], num_columns: int) -> Iterator[pa.Table]:
+    """Cut large pieces and join small ones. Empty pieces are dropped, unless there is no other."""
+    target = target_bytes(num_columns)
+    waiting: list[pa.Table] = []
+    waiting_bytes = 0
+    is_first = True
+    empty = None
+    for piece in pieces:
+        if not piece.num_rows:
+            empty = piece
+            continue
+        is_first = False
+        for part, nbytes in _cut(piece, _weight(piece), target):
+            waiting.append(part)
+            waiting_bytes += nbytes
+            if waiting_bytes >= target // 3:
+                yield join(waiting)
+                waiting, waiting_bytes = [], 0
+    if waiting or (is_first and empty is not None):
+        yield join(waiting or [empty])
+
+
+def _cut(table: pa.Table, nbytes: int, target: int) -> Iterator[tuple[pa.Table, int]]:
+    """Halve a table until it is small enough, which also copes with rows of very unequal sizes."""
+    if nbytes > target * 1.25 and table.num_rows > 1:
+        middle = table.num_rows // 2
+        halves = [table.slice(0, middle), table.slice(middle, table.num_rows - middle)]
+        weights = [_weight(half) for half in halves]
+        if sum(weights) < nbytes * 1.9:  # Otherwise the bytes are in a buffer that all rows share.
+            for half, weight in zip(halves, weights, strict=True):
+                yield from _cut(half, weight, target)
+            return
+    yield table, nbytes
+
+
+def _weight(table: pa.Table) -> int:
+    """A table's bytes, less the dictionaries that all of its slices share."""
+    coded = [
+        table.column(position) for position, type_ in enumerate(table.schema.types) if pa.types.is_dictionary(type_)
+    ]
+    shared = sum(size_of(chunk.dictionary) for column in coded for chunk in column.chunks)
+    return max(size_of(table) - shared, table.num_rows // 8)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(
+    work: Callable[[Job], Result], jobs: Iterable[Job], *, threads: int, num_columns: int
+) -> Generator[Result]:
+    """Yield results in order, with few enough under way to bound memory. ``jobs`` runs on the caller's thread."""
+    jobs = iter(jobs)
+    first = deque(islice(jobs, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+    window = min(threads + 1, _BYTES_IN_FLIGHT // target_bytes(num_columns))
+    under_way: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="xcom-parquet")
+    try:
+        for job in chain((first.popleft() for _ in range(2)), jobs):
+            under_way.append(pool.submit(work, job))
+            if len(under_way) >= window:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,127 @@
+"""Arrow tables, record batches and arrays."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
+from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_ipc, join, to_ipc
+from airflow_xcom_offload.codecs.tables.file import Selection
+from airflow_xcom_offload.codecs.tables.header import Header
+from airflow_xcom_offload.codecs.tables.state import Column, TableState
+from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
+
+
+def check_type(type_: pa.DataType) -> None:
+    """Refuse a type that Arrow itself cannot read back."""
+    if not type_.num_fields and not isinstance(type_, pa.BaseExtensionType | pa.DictionaryType):
+        return
+    schema = pa.schema([("", type_)])
+    try:
+        is_kept = pa.ipc.read_schema(schema.serialize()).equals(schema)
+    except (pa.ArrowException, OSError) as error:
+        raise UnsupportedValueError(f"Arrow cannot serialize its type ({error}). Cast it to a simpler one.") from error
+    if not is_kept:
+        raise UnsupportedValueError(
+            f"Arrow would read {type_} back as another type. Register extension types with "
+            "pyarrow.register_extension_type, or cast the column."
+        )
+
+
+def _extension_names(types: list[pa.DataType]) -> Iterator[str]:
+    for type_ in types:
+        if isinstance(type_, pa.BaseExtensionType):
+            yield type_.extension_name
+            yield from _extension_names([type_.storage_type])
+        elif isinstance(type_, pa.DictionaryType):
+            yield from _extension_names([type_.value_type])
+        elif type_.num_fields:
+            yield from _extension_names([type_.field(number).type for number in range(type_.num_fields)])
+
+
+def _encode(table: pa.Table, codec: str, summary: str) -> TableState:
+    for field in table.schema:
+        try:
+            check_type(field.type)
+        except UnsupportedValueError as error:
+            raise error.inside(f", column {field.name!r}") from None
+    header = Header(codec, sorted(set(_extension_names(table.schema.types))) or None)
+    columns = [Column.of(column) for column in table.columns]
+    return TableState(
+        header, table.schema, columns, table.num_rows, summary=summary, file_metadata=lambda: _for_others(table.schema)
+    )
+
+
+def _for_others(schema: pa.Schema) -> dict[bytes, bytes]:
+    return {key: value for key, value in (schema.metadata or {}).items() if key != b"ARROW:schema"}
+
+
+def _encode_table(table: pa.Table) -> TableState:
+    return _encode(table, "pyarrow.Table", f"Arrow Table, {table.num_rows:,} × {table.num_columns:,}")
+
+
+def _decode_table(selection: Selection) -> pa.Table:
+    table = join(list(selection.pieces))
+    if not selection.header.details or not selection.is_whole:
+        return table
+    missing = set(selection.header.details).difference(_extension_names(table.schema.types))
+    if missing and all(name.startswith("pandas.") for name in missing):
+        importlib.import_module("pandas.core.arrays.arrow.extension_types")
+        table = from_ipc(to_ipc(table))
+        missing.difference_update(_extension_names(table.schema.types))
+    if missing:
+        raise MissingDependencyError(
+            f"the table has the Arrow extension type {min(missing)!r}, which is not registered here. "
+            "Install and import the library that defines it before the pull."
+        )
+    return table
+
+
+def _encode_batch(batch: pa.RecordBatch) -> TableState:
+    summary = f"Arrow RecordBatch, {batch.num_rows:,} × {batch.num_columns:,}"
+    return _encode(pa.Table.from_batches([batch]), "pyarrow.RecordBatch", summary)
+
+
+def _decode_batch(selection: Selection) -> pa.RecordBatch:
+    table = _decode_table(selection)
+    if not table.num_columns:
+        return batches_of(table)[0]
+    return pa.RecordBatch.from_arrays([_one_array(column) for column in table.columns], schema=table.schema)
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    chunks = chunks_of(column)
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+
+
+def _column_codec(name: str, types: tuple[type, ...], finish: Any) -> Codec:
+    def encode(data: pa.Array | pa.ChunkedArray) -> TableState:
+        return _encode(
+            pa.Table.from_arrays([data], names=["values"]), f"pyarrow.{name}", f"Arrow {name}, {len(data):,}"
+        )
+
+    return FunctionCodec(types, encode, lambda selection: finish(_decode_table(selection).column(0)))
+
+
+def _refuse_reader(reader: pa.RecordBatchReader) -> Any:
+    raise UnsupportedValueError(
+        "a RecordBatchReader can be read only once. Return offload(reader) or reader.read_all()."
+    )
+
+
+_ARRAYS = tuple(kind for kind in vars(pa.lib).values() if isinstance(kind, type) and issubclass(kind, pa.Array))
+
+CODECS: dict[str, Codec] = {
+    "pyarrow.Table": FunctionCodec((pa.Table,), _encode_table, _decode_table),
+    "pyarrow.RecordBatch": FunctionCodec((pa.RecordBatch,), _encode_batch, _decode_batch),
+    "pyarrow.Array": _column_codec("Array", _ARRAYS, _one_array),
+    "pyarrow.ChunkedArray": _column_codec("ChunkedArray", (pa.ChunkedArray,), lambda column: column),
+    "pyarrow.Schema": FunctionCodec(
+        (pa.Schema,), lambda schema: bytes(schema.serialize()), lambda data: pa.ipc.read_schema(pa.py_buffer(data))
+    ),
+    "pyarrow.RecordBatchReader": FunctionCodec((pa.RecordBatchReader,), _refuse_reader, _refuse_reader),
+}

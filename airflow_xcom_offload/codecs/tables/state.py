@@ -1,0 +1,85 @@
+"""A table on its way to storage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
+from airflow_xcom_offload.codecs.tables import embedded
+from airflow_xcom_offload.codecs.tables.arrays import make_table, size_of
+from airflow_xcom_offload.codecs.tables.header import MARK, Header
+
+
+@dataclass(frozen=True)
+class Column:
+    """Arrow data that is made a few rows at a time, so that a push never holds a second copy of the table."""
+
+    type: pa.DataType
+    nbytes: int
+    #: Returns rows ``start`` to ``stop`` (exclusive).
+    rows: Callable[[int, int], pa.Array | pa.ChunkedArray]
+    mark: bytes | None = None
+
+    @classmethod
+    def of(cls, data: pa.Array | pa.ChunkedArray, mark: bytes | None = None) -> Column:
+        return cls(data.type, size_of(data), lambda start, stop: data.slice(start, stop - start), mark)
+
+    def field(self, name: str) -> pa.Field:
+        return pa.field(name, self.type, metadata={MARK: self.mark} if self.mark else None)
+
+
+class TableState(Tabular):
+    def __init__(
+        self,
+        header: Header,
+        schema: pa.Schema,
+        columns: Sequence[Column],
+        num_rows: int,
+        *,
+        summary: str,
+        file_metadata: Callable[[], Mapping[bytes, bytes]] = dict,
+    ) -> None:
+        self.header = header
+        self.schema = schema
+        self.columns = columns
+        self.num_rows = num_rows
+        self.summary = summary
+        #: Makes the Parquet metadata that is meant for other readers, such as ``pandas`` and ``geo``.
+        self.file_metadata = file_metadata
+        self.nbytes = sum(column.nbytes for column in columns)
+        self._embedded: Buffer | None = None
+
+    def to_arrow(self, start: int = 0, stop: int | None = None) -> pa.Table:
+        stop = self.num_rows if stop is None else stop
+        return make_table([column.rows(start, stop) for column in self.columns], self.schema, stop - start)
+
+    def slices(self) -> Iterator[pa.Table]:
+        """Yield the table in pieces the size of a row group, and at least one."""
+        for start, stop in self._ranges():
+            yield self.to_arrow(start, stop)
+
+    def embed(self) -> Buffer:
+        if self._embedded is None:
+            self._embedded = embedded.embed(self.header, self.to_arrow())
+        return self._embedded
+
+    def write_parquet(self, sink: Sink) -> None:
+        from airflow_xcom_offload.codecs.tables.parquet import types, writer
+
+        ranges = self._ranges()
+        opaque = [
+            position
+            for position, column in enumerate(self.columns)
+            if not types.holds(column.type, (column.rows(*rows) for rows in ranges))
+        ]
+        writer.write_parquet(
+            sink, self.schema, self.slices(), header=self.header, metadata=self.file_metadata(), opaque=opaque
+        )
+
+    def _ranges(self) -> list[tuple[int, int]]:
+        from airflow_xcom_offload.codecs.tables.parquet.row_groups import row_ranges
+
+        return row_ranges(self.num_rows, self.nbytes, len(self.columns))
