@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -34,10 +35,34 @@ def get_connection(conn_id: str) -> Any:
             ) from None
 
 
+def extra_of(connection: Any) -> dict[str, Any]:
+    """Return a connection's extra fields, without the prefix that old forms gave them."""
+    # Airflow's own ``extra_dejson`` reads broken JSON as empty, which would mean another server and identity.
+    try:
+        extra = dict(json.loads(connection.extra or "{}"))
+    except (TypeError, ValueError):
+        raise SettingsError(f"The extra of connection {connection.conn_id!r} is not a JSON object. Fix it.") from None
+    if connection.conn_type == "aws":  # Its hook has never read prefixed fields.
+        return extra
+    return {name.removeprefix(f"extra__{connection.conn_type}__"): value for name, value in extra.items()} | {
+        name: value for name, value in extra.items() if not name.startswith("extra__")
+    }
+
+
+def identity_of(conn_id: str | None) -> str:
+    return f"the Airflow connection {conn_id!r}" if conn_id else "this machine's own identity"
+
+
+def provider_filesystem(scheme: str, conn_id: str, options: Mapping[str, Any]) -> Any:
+    """Return the file system that an installed provider builds for a scheme, or None. This imports all providers."""
+    registry = import_module("airflow.io" if AIRFLOW_VERSION < (3, 1) else "airflow.sdk.io")
+    return registry.get_fs(scheme, conn_id, dict(options)) if registry.has_fs(scheme) else None
+
+
 @contextmanager
 def using_connection(conn_id: str | None) -> Iterator[None]:
     """Turn whatever goes wrong while Airflow, a provider or an SDK works out an identity into an ``OffloadError``."""
-    source = f"the Airflow connection {conn_id!r}" if conn_id else "this machine's own credentials"
+    source = identity_of(conn_id)
     try:
         yield
     except OffloadError:

@@ -8,17 +8,19 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from airflow_xcom_offload.errors import MissingDependencyError
 from airflow_xcom_offload.stores.base import Store
-from airflow_xcom_offload.stores.location import ALIASES, Location, scheme_of
+from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.stores.options import options_for
 
-#: The class for each scheme, as ``module.Class`` in this package.
+#: For each scheme: the module in this package, its class, and what to install for it.
 _STORES = {
-    "file": "local.LocalStore",
-    "s3": "s3.S3Store",
-    "gs": "gcs.GcsStore",
-    "abfs": "azure.AzureStore",
+    "file": ("local", "LocalStore", "airflow-xcom-offload"),
+    "s3": ("s3", "S3Store", "airflow-xcom-offload"),
+    "gs": ("gcs", "GcsStore", "airflow-xcom-offload[gcs]"),
+    "abfs": ("azure", "AzureStore", "airflow-xcom-offload[azure]"),
 }
-_ANY_OTHER = "filesystem.FilesystemStore"
+_ANY_OTHER = ("filesystem", "FilesystemStore", "fsspec")
 
 _opened: dict[tuple[int, Location, str], Store] = {}
 
@@ -29,28 +31,13 @@ def open_store(location: Location, options: Mapping[str, Any]) -> Store:
     if (store := _opened.get(identity)) and not store.stale:
         return store
     # No lock: opening may look up a connection through an event loop whose own thread is about to come here.
-    module, _, name = _STORES.get(location.scheme, _ANY_OTHER).partition(".")
-    store_class = getattr(import_module(f"{__name__}.{module}"), name)
-    opened: Store = store_class(location, _options_for(location.scheme, options))
+    module, name, requirement = _STORES.get(location.scheme, _ANY_OTHER)
+    try:
+        store_class = getattr(import_module(f"{__name__}.{module}"), name)
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"{location.url} needs a library that is not installed ({error}). Run `pip install '{requirement}'`."
+        ) from error
+    opened: Store = store_class(location, options_for(location.scheme, options))
     _opened[identity] = opened
     return opened
-
-
-def _options_for(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the top-level options, and over them those in this scheme's section, as in ``{"s3": {…}}``."""
-    shared: dict[str, Any] = {}
-    own: dict[str, Any] = {}
-    for name, value in options.items():
-        if not (isinstance(value, dict) and _is_scheme(scheme_of(name))):
-            shared[name] = value
-        elif scheme_of(name) == scheme:
-            own.update(value)
-    return shared | own
-
-
-def _is_scheme(name: str) -> bool:
-    if name in ALIASES.values():
-        return True
-    from fsspec import available_protocols, registry
-
-    return name in registry or name in available_protocols()

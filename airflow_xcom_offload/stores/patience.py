@@ -1,28 +1,44 @@
-"""How long a remote store waits, and how often it tries again."""
+"""How long a remote store waits, and how it tries again."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from airflow_xcom_offload.errors import SettingsError
 
+RETRIES = 7
 
-class Patience(NamedTuple):
-    #: Seconds of silence after which a request is tried again.
-    timeout: float = 30
-    #: Seconds for sending one part and hearing back. No client library reports the progress of a request's body.
-    upload_timeout: float = 600
-    retries: float = 7
+
+@dataclass(frozen=True)
+class Patience:
+    #: Seconds of silence after which a request is tried again. The pauses between tries follow from it.
+    timeout: float
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Patience:
-        """Remove these settings from ``storage_options``."""
-        given = {}
-        for name in options.keys() & cls._fields:
-            try:
-                given[name] = float(options.pop(name))
-            except (TypeError, ValueError):
-                given[name] = -1
-            if not (0 if name == "retries" else 0.001) <= given[name] <= 1e6:
-                raise SettingsError(f"storage_options {name!r} must be a positive number.")
-        return cls(**given)
+        return cls(take_seconds(options, "timeout", 30))
+
+    @property
+    def first_pause(self) -> float:
+        return min(self.timeout / 150, 0.2)
+
+    @property
+    def longest_pause(self) -> float:
+        return min(self.timeout / 6, 5)
+
+    @property
+    def deadline(self) -> float:
+        """Seconds after which no further try is started."""
+        return 3 * self.timeout
+
+
+def take_seconds(options: dict[str, Any], name: str, default: float) -> float:
+    """Remove a duration from ``storage_options``."""
+    try:
+        seconds = float(options.pop(name, default))
+    except (TypeError, ValueError):
+        seconds = 0
+    if not 0.01 <= seconds <= 1e6:
+        raise SettingsError(f"storage_options {name!r} must be a positive number of seconds.")
+    return seconds

@@ -6,7 +6,6 @@ boto3 or the hook decide differently is left to them.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from airflow_xcom_offload.compat.connections import get_connection, has_custom_aws_sessions, using_connection
+from airflow_xcom_offload.compat.connections import extra_of, get_connection, has_custom_aws_sessions, using_connection
 from airflow_xcom_offload.errors import MissingDependencyError, SettingsError
 
 _KEY_EXTRAS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
@@ -69,20 +68,12 @@ class Access:
 def find_access(conn_id: str | None, bucket: str) -> Access:
     with using_connection(conn_id):
         connection = get_connection(conn_id) if conn_id else None
-        extra = _extra_of(connection) if connection else {}
+        extra = extra_of(connection) if connection else {}
         if connection and (extra.keys() - _BOTO3_EXTRAS or has_custom_aws_sessions()):
             return _from_hook(connection, bucket)
         if connection and connection.login and connection.password:
             extra |= {"aws_access_key_id": connection.login, "aws_secret_access_key": connection.password}
         return _from_plain_keys(extra, bucket) or _from_boto3(extra, bucket, conn_id)
-
-
-def _extra_of(connection: Any) -> dict[str, Any]:
-    # Airflow's own ``extra_dejson`` reads broken JSON as empty, which would send us to Amazon as somebody else.
-    try:
-        return dict(json.loads(connection.extra or "{}"))
-    except (TypeError, ValueError):
-        raise SettingsError(f"The extra of connection {connection.conn_id!r} is not a JSON object. Fix it.") from None
 
 
 def _from_plain_keys(extra: dict[str, Any], bucket: str) -> Access | None:

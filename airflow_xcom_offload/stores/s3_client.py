@@ -12,10 +12,10 @@ from typing import Any, Literal, TypeVar
 from obstore.exceptions import BaseError
 from obstore.store import S3Store as Client
 
-from airflow_xcom_offload.compat.connections import describe
+from airflow_xcom_offload.compat.connections import describe, identity_of
 from airflow_xcom_offload.errors import SettingsError, StorageError
 from airflow_xcom_offload.stores.location import Location
-from airflow_xcom_offload.stores.patience import Patience
+from airflow_xcom_offload.stores.patience import RETRIES, Patience, take_seconds
 from airflow_xcom_offload.stores.s3_access import Access, find_access, region_of
 from airflow_xcom_offload.stores.s3_errors import Failure
 from airflow_xcom_offload.stores.s3_options import obstore_config
@@ -28,12 +28,13 @@ Kind = Literal["plain", "patient", "bulk"]
 
 #: The process in which obstore's threads run. A fork has their queues but not the threads, and would wait for ever.
 _obstore_pid: int | None = None
+_UNKNOWN = Failure(0, "", "")
 
 
 class RequestFailed(StorageError):
-    def __init__(self, message: str, failure: Failure | None = None) -> None:
+    def __init__(self, message: str, failure: Failure = _UNKNOWN) -> None:
         super().__init__(message)
-        self.failure = failure or Failure(0, "", "")
+        self.failure = failure
 
 
 class Bucket:
@@ -42,6 +43,7 @@ class Bucket:
         options = dict(options)
         self._location = location
         self._patience = Patience.take_from(options)
+        self._upload_timeout = take_seconds(options, "upload_timeout", 600)
         self._config = obstore_config(options)
         self._access = find_access(location.conn_id, location.bucket)
         self._clients: dict[tuple[Kind, str], Client] = {}
@@ -78,16 +80,14 @@ class Bucket:
             return request(client)
         except (BaseError, OSError, ValueError) as error:
             failure = Failure.of(error)
-        conn_id = self._location.conn_id
-        identity = f"connection {conn_id!r}" if conn_id else "this machine's AWS identity"
         # Raised outside the handler, so that obstore's error is not chained to it.
-        reason = failure.explain(self._location.bucket, access.endpoint, identity)
+        reason = failure.explain(self._location.bucket, access.endpoint, identity_of(self._location.conn_id))
         raise RequestFailed(f"Cannot {what}: {reason}", failure)
 
     def _new_client(self, kind: Kind, access: Access) -> Client:
         bucket, virtual = self._location.bucket, access.addressing == "virtual"
         endpoint = access.bucket_url(bucket) if virtual else access.endpoint
-        timeout = self._patience.upload_timeout if kind == "patient" else self._patience.timeout
+        timeout = self._upload_timeout if kind == "patient" else self._patience.timeout
         # obstore reads AWS_* variables by rules of its own, so everything that they could change is given.
         config: Any = {
             "endpoint": endpoint,
@@ -107,10 +107,14 @@ class Bucket:
                 credential_provider=lambda: _credential(access),
                 client_options=_client_options(access, timeout),
                 retry_config={
-                    "max_retries": int(self._patience.retries),
-                    "backoff": {"init_backoff": timedelta(seconds=0.2), "max_backoff": timedelta(seconds=5), "base": 3},
+                    "max_retries": RETRIES,
+                    "backoff": {
+                        "init_backoff": timedelta(seconds=self._patience.first_pause),
+                        "max_backoff": timedelta(seconds=self._patience.longest_pause),
+                        "base": 4,
+                    },
                     # A retry reuses the signature, which S3 accepts for 15 minutes.
-                    "retry_timeout": timedelta(seconds=min(max(3 * timeout, 5), 14 * 60)),
+                    "retry_timeout": timedelta(seconds=min(Patience(timeout).deadline, 14 * 60)),
                 },
             )
         except (BaseError, OSError, ValueError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_xcom_offload.errors import SettingsError
+from airflow_xcom_offload.stores.options import refuse_unknown
 
 _NAMES = (
     "server_side_encryption",
@@ -23,17 +24,13 @@ _KEY_OF_ENCRYPTION = {"sse_kms_key_id": ("aws:kms", "aws:kms:dsse"), "sse_custom
 
 def obstore_config(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options under obstore's names, refusing any that would have no effect."""
-    config = {}
-    for option, value in options.items():
-        if not (name := _SPELLINGS.get(option.lower().removeprefix("aws_").replace("_", ""))):
-            raise SettingsError(
-                f"storage_options has {option!r}, which S3 locations do not take. They take {', '.join(_NAMES)}, "
-                "timeout, upload_timeout and retries. Keys, region and endpoint go in the Airflow connection, "
-                'and another store\'s options in its own section, as in {"gs": {…}}.'
-            )
+    config = {
+        _SPELLINGS.get(name.lower().removeprefix("aws_").replace("_", ""), name): options[name] for name in options
+    }
+    refuse_unknown("s3", config, (*_NAMES, "timeout", "upload_timeout"))
+    for name, value in config.items():
         if not isinstance(value, str | bool) or value == "":
-            raise SettingsError(f"storage_options {option!r} must be text, true or false.")
-        config[name] = value
+            raise SettingsError(f"storage_options {name!r} must be text, true or false.")
     for key, kinds in _KEY_OF_ENCRYPTION.items():
         if key in config and config.setdefault("server_side_encryption", kinds[0]) not in kinds:
             raise SettingsError(f"storage_options has {key}, so server_side_encryption must be {kinds[0]!r}.")

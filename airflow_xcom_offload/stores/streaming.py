@@ -17,10 +17,6 @@ _BATCH_SIZE = 4 << 20
 _SMALL_WRITE = 16 << 10
 
 
-class _Abandoned(Exception):
-    """Raised into the sender, so that it discards what it has sent."""
-
-
 class StreamedUpload(Upload):
     """Calls ``put`` with a small object. For a larger one calls ``send``, which must clean up if its input raises."""
 
@@ -80,7 +76,7 @@ class StreamedUpload(Upload):
         try:
             self._send(self._received())
         except BaseException as error:
-            self._error = StorageError("The upload was aborted.") if isinstance(error, _Abandoned) else error
+            self._error = error
             self._room.release()
 
     def _received(self) -> Iterator[Buffer]:
@@ -90,4 +86,4 @@ class StreamedUpload(Upload):
             while batch:
                 yield batch.pop()
         if not batch:
-            raise _Abandoned
+            raise StorageError("The upload was aborted.")

@@ -1,0 +1,38 @@
+"""``storage_options``: which of them are meant for a store, and that none is dropped in silence."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from airflow_xcom_offload.errors import SettingsError
+from airflow_xcom_offload.stores.location import ALIASES, scheme_of
+
+
+def options_for(scheme: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the top-level options, and over them those in this scheme's section, as in ``{"s3": {…}}``."""
+    shared: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for name, value in options.items():
+        if not (isinstance(value, dict) and _is_scheme(scheme_of(name))):
+            shared[name] = value
+        elif scheme_of(name) == scheme:
+            own.update(value)
+    return shared | own
+
+
+def refuse_unknown(scheme: str, given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := sorted(set(given).difference(known)):
+        raise SettingsError(
+            f"storage_options has {', '.join(map(repr, unknown))}, which {scheme}:// locations do not take. "
+            f"They take {', '.join(known)}. Credentials and addresses go in the Airflow connection, and options "
+            'for one kind of store only in a section, as in {"s3": {…}, "gs": {…}}.'
+        )
+
+
+def _is_scheme(name: str) -> bool:
+    if name in ALIASES.values():
+        return True
+    from fsspec import available_protocols, registry
+
+    return name in registry or name in available_protocols()
