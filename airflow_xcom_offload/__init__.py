@@ -13,12 +13,14 @@ _HOMES = {
     "OffloadError": "errors",
     "ClassNotAllowedError": "errors",
     "DamagedDataError": "errors",
+    "DatabaseError": "errors",
     "InvalidRowError": "errors",
     "MissingDependencyError": "errors",
     "MissingObjectError": "errors",
     "SettingsError": "errors",
     "StorageError": "errors",
     "UnsupportedValueError": "errors",
+    "XComNotFoundError": "errors",
 }
 __all__ = list(_HOMES)
 

@@ -59,3 +59,11 @@ class MissingDependencyError(OffloadError):
 
 class ClassNotAllowedError(OffloadError, ImportError):
     """The value holds a class that Airflow's allow-list rejects."""
+
+
+class DatabaseError(OffloadError):
+    """Airflow's metadata database cannot be read from here."""
+
+
+class XComNotFoundError(OffloadError, LookupError):
+    """No row, or more than one, is at the coordinates that were given."""

@@ -1,0 +1,97 @@
+"""Read-only access to Airflow's metadata database, for processes that have it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_xcom_offload.compat.connections import describe
+from airflow_xcom_offload.errors import DatabaseError
+
+_PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
+_ROWS_AT_ONCE = 500
+
+
+def in_isolated_task() -> bool:
+    """Whether this is an Airflow 3 task, which reaches Airflow only through the task SDK."""
+    return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
+
+
+@contextmanager
+def as_server() -> Iterator[None]:
+    """Let a script or a command see the Variables and connections that are kept in the database."""
+    if in_isolated_task():
+        raise DatabaseError("A task on Airflow 3 cannot reach the database. Use xcom_pull or SweepOperator there.")
+    was_unset = _PROCESS_CONTEXT not in os.environ
+    os.environ.setdefault(_PROCESS_CONTEXT, "server")
+    try:
+        import_module("airflow.models.xcom")
+        yield
+    finally:
+        if was_unset:
+            os.environ.pop(_PROCESS_CONTEXT, None)
+
+
+def address() -> str:
+    """The database, without its user, password or options."""
+    url = _engine().url
+    return f"{url.get_backend_name()}://{url.host or ''}{f':{url.port}' if url.port else ''}/{url.database or ''}"
+
+
+def dialect() -> str:
+    return str(_engine().dialect.name)
+
+
+def table(name: str, *columns: str, times: tuple[str, ...] = ()) -> Any:
+    """Describe a table by the columns that we read. Airflow's models would hide rows and decode values."""
+    utc = import_module("airflow.utils.sqlalchemy").UtcDateTime
+    return sa.table(name, *map(sa.column, columns), *(sa.column(time, utc) for time in times), schema=_schema())
+
+
+def table_names() -> list[str]:
+    with _connection() as connection:
+        return list(sa.inspect(connection).get_table_names(_schema()))
+
+
+def column_types(name: str) -> dict[str, Any]:
+    with _connection() as connection:
+        return {column["name"]: column["type"] for column in sa.inspect(connection).get_columns(name, _schema())}
+
+
+def stream(*queries: Any) -> Iterator[Any]:
+    """Yield the rows of each query in bounded memory. Each call is a new transaction, so it sees the latest commits."""
+    with _connection() as connection:
+        streaming = connection.execution_options(stream_results=True, max_row_buffer=_ROWS_AT_ONCE)
+        for query in queries:
+            for rows in streaming.execute(query).partitions(_ROWS_AT_ONCE):
+                yield from rows
+
+
+@contextmanager
+def _connection() -> Iterator[Any]:
+    try:
+        with _engine().connect() as connection:
+            yield connection
+    except sa.exc.SQLAlchemyError as error:
+        raise DatabaseError(
+            f"Cannot read Airflow's database at {address()} ({describe(getattr(error, 'orig', None) or error)}). "
+            "Check AIRFLOW_HOME and [database] sql_alchemy_conn, and that `airflow db migrate` has run."
+        ) from None
+
+
+def _engine() -> Any:
+    engine = getattr(import_module("airflow.settings"), "engine", None)
+    if engine is None:
+        raise DatabaseError("This process has no access to Airflow's database. Run it where the scheduler runs.")
+    return engine
+
+
+def _schema() -> str | None:
+    schema: str | None = import_module("airflow.models.base").metadata.schema
+    return schema
