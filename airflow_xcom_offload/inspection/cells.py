@@ -1,0 +1,99 @@
+"""Arrow columns as plain Python values.
+
+``to_pylist`` alone would import pandas or drop nanoseconds, fail beyond the year 9999, and run extension types' code.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs.tables.arrays import slots, validity
+from airflow_xcom_offload.codecs.tables.header import unique_names
+from airflow_xcom_offload.inspection.arrays import elements
+from airflow_xcom_offload.inspection.scalars import NANOSECONDS, duration
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+def cells_of(array: pa.Array, most_items: int | None = None) -> list[Any]:
+    """Times come back as ISO 8601 text. With ``most_items``, longer lists in cells are cut and end with ``…``."""
+    type_ = array.type
+    if isinstance(type_, pa.BaseExtensionType):
+        return cells_of(array.storage, most_items)
+    if isinstance(type_, pa.DictionaryType):
+        return _looked_up(array, most_items)
+    if isinstance(type_, pa.RunEndEncodedType):
+        runs = np.searchsorted(slots(array.run_ends, _integers(type_.run_end_type)), _span(array), "right")
+        return [cells_of(array.values.slice(run, 1), most_items)[0] for run in runs.tolist()]
+    if isinstance(type_, pa.UnionType):
+        return [_member(cell, most_items) for cell in array]
+    if isinstance(type_, _LISTS):
+        return _lists(array, most_items)
+    if isinstance(type_, pa.StructType):
+        names = unique_names(field.name for field in type_)
+        fields = [cells_of(array.field(number), most_items) for number in range(len(names))]
+        rows = zip(*fields, strict=True) if fields else [()] * len(array)
+        return _with_nulls(array, [dict(zip(names, row, strict=True)) for row in rows])
+    if pa.types.is_interval(type_):
+        return _with_nulls(array, elements(slots(array, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])))
+    if pa.types.is_temporal(type_):
+        return _with_nulls(array, _times(type_, slots(array, _integers(type_)).astype(np.int64)))
+    if pa.types.is_floating(type_):
+        return _with_nulls(array, elements(slots(array, f"f{type_.byte_width}")))
+    cells: list[Any] = array.to_pylist()
+    return cells
+
+
+def _integers(type_: pa.DataType) -> str:
+    return f"i{type_.byte_width}"
+
+
+def _span(array: pa.Array) -> Any:
+    return np.arange(array.offset, array.offset + len(array))
+
+
+def _with_nulls(array: pa.Array, cells: list[Any]) -> list[Any]:
+    for position in np.flatnonzero(~validity(array)).tolist():
+        cells[position] = None
+    return cells
+
+
+def _looked_up(array: pa.Array, most_items: int | None) -> list[Any]:
+    used = array.indices.unique().drop_null()
+    meanings = dict(zip(used.to_pylist(), cells_of(array.dictionary.take(used), most_items), strict=True))
+    return list(map(meanings.get, array.indices.to_pylist()))
+
+
+def _member(cell: pa.UnionScalar, most_items: int | None) -> Any:
+    return cells_of(pa.repeat(cell.value, 1), most_items)[0] if cell.is_valid else None
+
+
+def _lists(array: pa.Array, most_items: int | None) -> list[Any]:
+    whole = [cell.values for cell in array]
+    kept = [items.slice(0, most_items) for items in whole if items is not None]
+    flat = iter(cells_of(pa.concat_arrays(kept), most_items) if kept else ())
+
+    def cell(length: int) -> list[Any]:
+        is_cut = most_items is not None and length > most_items
+        return [*islice(flat, most_items), "…"] if is_cut else list(islice(flat, length))
+
+    return [None if items is None else cell(len(items)) for items in whole]
+
+
+def _times(type_: pa.DataType, counts: Any) -> list[Any]:
+    if pa.types.is_date(type_):
+        days = counts if pa.types.is_date32(type_) else counts // 86_400_000
+        return list(np.datetime_as_string(days.view("M8[D]")).tolist())
+    if pa.types.is_duration(type_):
+        return [duration(count * NANOSECONDS[type_.unit]) for count in counts.tolist()]
+    texts = np.datetime_as_string(counts.view(f"M8[{type_.unit}]")).tolist()
+    if type_.unit != "s":
+        no_fraction = "." + "0" * (9 - len(str(NANOSECONDS[type_.unit])) + 1)
+        texts = [text.removesuffix(no_fraction) for text in texts]
+    if pa.types.is_time(type_):
+        return [text.partition("T")[2] for text in texts]
+    return [f"{text}Z" for text in texts] if type_.tz else list(texts)

@@ -1,0 +1,217 @@
+"""The start of a stored value, as a plain structure that is ready to print."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from airflow_xcom_offload.codecs.contract import BytesSource, Opaque
+from airflow_xcom_offload.inspection.arrays import Array
+from airflow_xcom_offload.inspection.exports import formats_of
+from airflow_xcom_offload.inspection.glimpses import clean, glimpse
+from airflow_xcom_offload.inspection.nodes import (
+    MAX_PIECE,
+    Binary,
+    Items,
+    Pairs,
+    Text,
+    check_piece,
+    contents,
+    holds_nodes,
+)
+from airflow_xcom_offload.inspection.opening import open_value
+from airflow_xcom_offload.inspection.tables import Table
+from airflow_xcom_offload.origin import naming
+from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.stored_value import StoredValue
+
+_COLUMNS = 100
+_ARRAY_COLUMNS = 12
+_ITEMS_IN_CELL = 10
+_TEXT = 4000
+_BYTES = 256
+_ONE_LINE = 100
+#: Values inside a container show fewer rows and items, and less text.
+_INNER_ROWS, _INNER_TEXT = 10, 400
+_DEPTH = 6
+#: The most lines in one outline, and the most of its pieces that may each need a read from storage.
+_LINES, _READS = 400, 12
+
+
+@dataclass
+class Column:
+    name: str
+    type: str
+    #: Whether it is part of a pandas index.
+    is_index: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return re.match(r"u?int(\d|$)|float|decimal", self.type) is not None
+
+
+@dataclass
+class Preview:
+    """All text is cut short and free of control characters, except for line breaks and tabs in ``text``."""
+
+    kind: Literal["table", "array", "container", "text", "bytes", "scalar"]
+    #: Type and shape, such as ``DataFrame, 2,000,000 × 11``.
+    summary: str
+    #: Its key or position in its container.
+    label: str = ""
+    #: Its address, for ``preview`` and ``export``.
+    at: str = ""
+    formats: tuple[str, ...] = ("json",)
+    #: A scalar or a short container, or the start of text or bytes.
+    text: str | None = None
+    #: The start of a table, an array or a list of records. A missing cell is None.
+    columns: list[Column] = field(default_factory=list)
+    rows: list[list[str | None]] = field(default_factory=list)
+    #: The start of any other container.
+    children: list[Preview] = field(default_factory=list)
+    #: How many rows, children, characters or bytes are not shown.
+    more: int = 0
+    more_columns: int = 0
+    #: Whether the outline had no room left to look inside it. Preview it by its address.
+    unopened: bool = False
+
+
+def preview(stored: StoredValue, *, at: str = "", rows: int = 50) -> Preview:
+    """Preview the value, or the one inside it at ``at``, with up to ``rows`` rows or items."""
+    with naming(stored.row.origin):
+        return _Outline(rows).of(open_value(stored, at, MAX_PIECE), at, 0)
+
+
+class _Outline:
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+        self._lines_left, self._reads_left = _LINES, _READS
+
+    def of(self, value: Any, at: str, depth: int, label: str = "") -> Preview:
+        self._lines_left -= 1
+        rows = min(self._rows, _INNER_ROWS) if depth else self._rows
+        shown = Preview(*_kind_and_summary(value), label, at, formats_of(value))
+        if isinstance(value, Table | Array | Binary | Text | Items | Pairs):
+            self._reads_left -= 1
+            shown.unopened = self._reads_left < 0
+        if shown.unopened:
+            return shown
+        if shown.kind == "container":
+            self._fill_container(shown, value, rows, depth)
+        elif shown.kind == "table":
+            _fill_table(shown, value, rows)
+        elif shown.kind == "array":
+            _fill_array(shown, value, rows)
+        elif shown.kind == "bytes":
+            _fill_bytes(shown, value, _BYTES // 4 if depth else _BYTES)
+        elif shown.kind == "text":
+            length, start = (value.length, value.pieces[0]) if isinstance(value, Text) else (len(value), value)
+            start = start[: _INNER_TEXT if depth else _TEXT]
+            shown.text, shown.more = clean(start, keep="\n\t"), length - len(start)
+        else:
+            shown.text = glimpse(value)
+        return shown
+
+    def _fill_container(self, shown: Preview, value: Any, rows: int, depth: int) -> None:
+        keys, values = contents(value) or (None, ())
+        is_short = (depth or not len(values)) and not holds_nodes(value)
+        if is_short and len(line := glimpse(value) or "") <= _ONE_LINE:
+            shown.text = line
+            return
+        if depth >= _DEPTH or self._lines_left <= 0:
+            shown.unopened = True
+            return
+        count = min(rows, len(values))
+        if keys is None and count > 1 and _fill_records(shown, islice(values, count)):
+            self._lines_left -= count
+        else:
+            labels = map(str, range(count)) if keys is None else (glimpse(key) or "null" for key in islice(keys, count))
+            for position, (label, item) in enumerate(zip(labels, values, strict=False)):
+                shown.children.append(self.of(item, f"{shown.at}.{position}".lstrip("."), depth + 1, label))
+        shown.more = len(values) - count
+
+
+def _kind_and_summary(value: Any) -> tuple[Any, str]:
+    if isinstance(value, Table):
+        return "table", "table"
+    if isinstance(value, Array):
+        return "array", clean(f"{value.name} of {value.dtype}, {_shape(value.shape) or 'no axes'}")
+    if isinstance(value, bytes | Binary):
+        return "bytes", f"bytes, {format_size(len(value) if isinstance(value, bytes) else value.open().size)}"
+    if isinstance(value, str | Text):
+        return "text", _counted("str", len(value) if isinstance(value, str) else value.length, "character")
+    if isinstance(value, Opaque):
+        return "container", clean(value.name[:200])
+    if (inside := contents(value)) is None:
+        return "scalar", "None" if value is None else type(value).__name__
+    if inside[0] is not None:
+        return "container", _counted("dict", len(inside[0]), "key")
+    return "container", _counted(value.kind if isinstance(value, Items) else type(value).__name__, len(value), "item")
+
+
+def _counted(name: str, count: int, unit: str) -> str:
+    return f"{name}, {count:,} {unit}{'' if count == 1 else 's'}"
+
+
+def _shape(lengths: Sequence[int]) -> str:
+    return " × ".join(f"{length:,}" for length in lengths)
+
+
+def _fill_grid(shown: Preview, columns: Iterable[tuple[str, str, bool]], rows: Iterable[Iterable[Any]]) -> None:
+    shown.columns = [Column(glimpse(name) or "", glimpse(type_) or "", is_index) for name, type_, is_index in columns]
+    shown.rows = [list(map(glimpse, row)) for row in rows]
+
+
+def _fill_table(shown: Preview, node: Table, rows: int) -> None:
+    table = node.open()
+    package, _, name = table.file.header.codec.partition(".")
+    name = {"polars": f"polars {name}", "pyarrow": f"Arrow {name}"}.get(package, name)
+    shown.summary = clean(f"{name}, {_shape([table.file.num_rows, table.width])}")
+    _fill_grid(shown, table.columns[:_COLUMNS], zip(*table.head(rows, _COLUMNS, _ITEMS_IN_CELL), strict=True))
+    shown.more, shown.more_columns = table.file.num_rows - len(shown.rows), len(table.columns) - len(shown.columns)
+
+
+def _fill_array(shown: Preview, array: Array, rows: int) -> None:
+    """The last axis runs across, and the others down."""
+    width = array.shape[-1] if len(array.shape) > 1 else 1
+    height = math.prod(array.shape[:-1]) if len(array.shape) > 1 else array.size
+    down, across = min(height, rows), min(width, _ARRAY_COLUMNS)
+    check_piece(down * across * array.dtype.itemsize, MAX_PIECE)
+    cells = iter(array.take(np.add.outer(np.arange(down) * width, np.arange(across)).ravel()))
+    axes = array.shape[:-1] or array.shape or (1,)
+    places = [", ".join(map(str, np.unravel_index(row, axes))) for row in range(down)]
+    names = map(str, range(across)) if len(array.shape) > 1 else ["value"]
+    columns = [("", "", True), *((name, str(array.dtype), False) for name in names)]
+    _fill_grid(shown, columns, ([place, *islice(cells, across)] for place in places))
+    shown.more, shown.more_columns = height - down, width - across
+
+
+def _fill_records(shown: Preview, items: Iterable[Any]) -> bool:
+    """Show dicts that share most of their keys, or tuples of one length, as the rows of a table."""
+    records: list[dict[str, Any]] = []
+    for item in items:
+        if type(item) not in (dict, tuple) or holds_nodes(item):
+            return False
+        records.append(item if type(item) is dict else {str(place): cell for place, cell in enumerate(item)})
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if not 0 < len(names) <= 2 * min(map(len, records)):
+        return False
+    shown.more_columns, names = max(0, len(names) - _COLUMNS), names[:_COLUMNS]
+    kinds = [{type(record[name]).__name__ for record in records if record.get(name) is not None} for name in names]
+    columns = [(name, " | ".join(sorted(kind)), False) for name, kind in zip(names, kinds, strict=True)]
+    _fill_grid(shown, columns, (map(record.get, names) for record in records))
+    return True
+
+
+def _fill_bytes(shown: Preview, value: bytes | Binary, count: int) -> None:
+    source = BytesSource(value) if isinstance(value, bytes) else value.open()
+    start = bytes(source.read(0, count))
+    lines = [start[offset : offset + 16] for offset in range(0, len(start), 16)]
+    shown.text = "\n".join(f"{line.hex(' '):47}  {re.sub(rb'[^ -~]', b'.', line).decode()}" for line in lines)
+    shown.more = source.size - len(start)
