@@ -40,9 +40,12 @@ def current_id() -> str:
 
 def is_ours(installation: str) -> bool:
     """Whether this installation has ever stamped this id. Raises ``VariablesUnavailable``."""
-    seed, address = installation[:_SEED_LENGTH], installation[_SEED_LENGTH:]
-    if address != _address():
-        return False
+    return installation[_SEED_LENGTH:] == _address() and shares_seed(installation)
+
+
+def shares_seed(installation: str) -> bool:
+    """Whether this id came from this database or a clone of it, under any base URL."""
+    seed = installation[:_SEED_LENGTH]
     return seed == _known_seed or variables.get(f"{VARIABLE}_{seed}") is not None or seed == _stored_seed()
 
 

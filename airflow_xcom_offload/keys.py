@@ -16,8 +16,10 @@ _MAX_ID, _MAX_TASK_ID = 255, 120
 _CUT = "~~"
 _UNSAFE = re.compile(rb"[^A-Za-z0-9._-]|\A\.|\.\Z")
 _FOLDER = r"[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,254}"
+INSTALLATION = re.compile(f"[0-9a-f]{{16}}|{UNCLAIMED}")
+_OUR_FOLDER = re.compile(rf"(?:{INSTALLATION.pattern})(?:/{_FOLDER}){{0,4}}")
 _KEY = re.compile(
-    rf"([0-9a-f]{{16}}|{UNCLAIMED})/({_FOLDER})/({_FOLDER})/({_FOLDER})/([0-9a-f]{{32}})"
+    rf"({INSTALLATION.pattern})/({_FOLDER})/({_FOLDER})/({_FOLDER})/([0-9a-f]{{32}})"
     r"(?:\.parquet|\.msgpack\.zst|/\d+\.(?:parquet|bin))(?:\.sums)?(?:\.tmp)?",
     re.ASCII,
 )
@@ -61,6 +63,11 @@ class Write(NamedTuple):
 
 def folders_of(dag_id: str, run_id: str, task_id: str) -> tuple[str, str, str]:
     return _folder(dag_id, _MAX_ID), _folder(run_id, _MAX_ID), _folder(task_id, _MAX_TASK_ID)
+
+
+def is_our_folder(folder: str) -> bool:
+    """Whether we could have made this folder, on the way to an object."""
+    return _OUR_FOLDER.fullmatch(folder) is not None
 
 
 def readable(folder: str) -> str:
