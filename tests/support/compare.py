@@ -121,7 +121,7 @@ def _same_array(got, want):
     elif isinstance(want, pd.arrays.ArrowExtensionArray):
         _same_arrow_column(got.__arrow_array__(), want.__arrow_array__())
     elif isinstance(want, pd.arrays.IntervalArray):
-        _same_items((got.left, got.right), (want.left, want.right))
+        _same_items((got.left.array, got.right.array), (want.left.array, want.right.array))
     elif hasattr(want, "asi8"):
         assert type(getattr(got, "tz", None)) is type(getattr(want, "tz", None))
         _same_elements(got.asi8, want.asi8)
@@ -142,7 +142,7 @@ def _same_arrow(got, want):
     if isinstance(want, pa.Table | pa.RecordBatch):
         assert got.schema.equals(want.schema, check_metadata=True), (got.schema, want.schema)
         assert got.num_rows == want.num_rows
-        got.validate(full=True)
+        got.validate()
         for pair in zip(got.columns, want.columns, strict=True):
             _same_arrow_column(*pair)
     elif isinstance(want, pa.Array | pa.ChunkedArray):

@@ -79,7 +79,7 @@ def _column(series: pl.Series, description: Any) -> Column:
 
     # polars leaves the 16 bytes that each text cell takes out of its estimate.
     nbytes = int(series.estimated_size()) + (8 * len(series) if stored in (pl.String, pl.Binary) else 0)
-    return Column(rows(0, 0).type, nbytes, rows)
+    return Column(rows(0, 0).type, nbytes, rows, required=not series.null_count())
 
 
 def _encode(all_series: list[pl.Series], height: int, codec: str, summary: str) -> TableState:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -50,7 +51,11 @@ def _encode(table: pa.Table, codec: str, summary: str) -> TableState:
         except UnsupportedValueError as error:
             raise error.inside(f", column {field.name!r}") from None
     header = Header(codec, sorted(set(_extension_names(table.schema.types))) or None)
-    columns = [Column.of(column) for column in table.columns]
+    # Other readers should see the nullability that the schema declares.
+    columns = [
+        replace(Column.of(column), required=not field.nullable and not column.null_count)
+        for field, column in zip(table.schema, table.columns, strict=True)
+    ]
     return TableState(
         header, table.schema, columns, table.num_rows, summary=summary, file_metadata=lambda: _for_others(table.schema)
     )

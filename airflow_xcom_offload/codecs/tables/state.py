@@ -22,10 +22,12 @@ class Column:
     #: Returns rows ``start`` to ``stop`` (exclusive).
     rows: Callable[[int, int], pa.Array | pa.ChunkedArray]
     mark: bytes | None = None
+    #: Whether to declare to Parquet that there are no nulls, which halves the time to write numbers.
+    required: bool = False
 
     @classmethod
     def of(cls, data: pa.Array | pa.ChunkedArray, mark: bytes | None = None) -> Column:
-        return cls(data.type, size_of(data), lambda start, stop: data.slice(start, stop - start), mark)
+        return cls(data.type, size_of(data), lambda start, stop: data[start:stop], mark, not data.null_count)
 
     def field(self, name: str) -> pa.Field:
         return pa.field(name, self.type, metadata={MARK: self.mark} if self.mark else None)
@@ -76,7 +78,13 @@ class TableState(Tabular):
             if not types.holds(column.type, (column.rows(*rows) for rows in ranges))
         ]
         writer.write_parquet(
-            sink, self.schema, self.slices(), header=self.header, metadata=self.file_metadata(), opaque=opaque
+            sink,
+            self.schema,
+            self.slices(),
+            header=self.header,
+            metadata=self.file_metadata(),
+            opaque=opaque,
+            required={position for position, column in enumerate(self.columns) if column.required},
         )
 
     def _ranges(self) -> list[tuple[int, int]]:

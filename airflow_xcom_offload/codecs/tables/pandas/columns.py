@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -107,7 +108,7 @@ def _zoned(array: Any) -> Encoded:
     zone = array.tz
     instants, description = numpy_columns.encode(array.asi8.view(f"M8[{array.unit}]"))
     type_ = pa.timestamp(array.unit, getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
-    column = Column(type_, instants.nbytes, lambda start, stop: instants.rows(start, stop).view(type_))
+    column = replace(instants, type=type_, rows=lambda start, stop: instants.rows(start, stop).view(type_))
     return column, ["zoned", description, None if zone is dt.timezone.utc else pack(zone, ", its time zone")]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
 
 _NATIVE = "?bhilqBHILQefdMm"
 _COMPLEX = "FD"
+_NAT = -(2**63)
 
 
 def encode(array: NDArray[Any]) -> tuple[Column, Any]:
@@ -27,7 +29,10 @@ def encode(array: NDArray[Any]) -> tuple[Column, Any]:
         column, description = cells.encode(array)
         return column, ["object", description]
     if dtype.char in _NATIVE:
-        return Column(_arrow_type(dtype), array.nbytes, partial(_native_rows, array)), dtype.str
+        # A strided column is slow to search, so that waits until each part has been gathered anyway.
+        required = dtype.kind not in "fMm" or (array.flags.contiguous and dtype.isnative and not _has_gaps(array))
+        rows = partial(_native_rows, array, required)
+        return Column(_arrow_type(dtype), array.nbytes, rows, required=required), dtype.str
     if dtype.char in _COMPLEX:
         part = _arrow_type(array.real.dtype)
         type_ = pa.struct([("real", part), ("imag", part)])
@@ -44,22 +49,22 @@ def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
     return pa.from_numpy_dtype(dtype.newbyteorder("="))
 
 
-def _native_rows(array: NDArray[Any], start: int, stop: int) -> pa.Array:
+def _native_rows(array: NDArray[Any], required: bool, start: int, stop: int) -> pa.Array:
     rows = _in_machine_order(array[start:stop])
     if rows.dtype.kind == "b":
         bits = np.packbits(rows, bitorder="little")
         return pa.Array.from_buffers(pa.bool_(), len(rows), [None, pa.py_buffer(bits)])
     # pandas means "missing" by NaN and NaT, and query engines must see that as null.
     bitmap = None
-    if rows.dtype.kind in "fMm" and len(rows) and _may_have_gaps(rows):
+    if not required and _has_gaps(rows):
         bitmap = pa.py_buffer(np.packbits(rows == rows, bitorder="little"))
     return pa.Array.from_buffers(_arrow_type(rows.dtype), len(rows), [bitmap, pa.py_buffer(rows.view(np.uint8))])
 
 
-def _may_have_gaps(rows: NDArray[Any]) -> bool:
-    if rows.dtype.kind == "f":
-        return bool(np.isnan(rows).any())
-    return bool(rows.view(np.int64).min() == -(2**63))
+def _has_gaps(rows: NDArray[Any]) -> bool:
+    if not len(rows):
+        return False
+    return math.isnan(rows.min()) if rows.dtype.kind == "f" else bool(rows.view(np.int64).min() == _NAT)
 
 
 def _complex_rows(array: NDArray[Any], start: int, stop: int) -> pa.Array:
@@ -91,7 +96,12 @@ def reader(description: Any, out: NDArray[Any]) -> Reader:
         return filling(out, _complex)
     if dtype.char not in _NATIVE:
         return filling(out, partial(slots, dtype=dtype))
-    return filling(out, lambda array: array.to_numpy(zero_copy_only=False))
+    return filling(out, partial(_native, dtype.newbyteorder("=")))
+
+
+def _native(dtype: np.dtype[Any], array: pa.Array) -> Any:
+    is_same_memory = not array.null_count and dtype.kind != "b" and array.type == _arrow_type(dtype)
+    return slots(array, dtype) if is_same_memory else array.to_numpy(zero_copy_only=False)
 
 
 def _complex(array: pa.Array) -> NDArray[Any]:

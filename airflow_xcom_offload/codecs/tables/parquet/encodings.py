@@ -14,14 +14,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs.tables.arrays import slots
+from airflow_xcom_offload.codecs.tables.arrays import chunks_of, size_of, slots
 
 _is = pa.types
 
 _SAMPLE_VALUES = 2048
 _SAMPLE_BYTES = 16 * 1024
 _FEWEST_ROWS_TO_SAMPLE = 256
+# Sampling fewer would take longer than writing them.
+_FEWEST_NUMBERS_TO_SAMPLE = 8192
 _DICTIONARY = "dictionary"
+_PACKED_TEXT = "DELTA_LENGTH_BYTE_ARRAY"
 
 
 class _Choice(NamedTuple):
@@ -35,10 +38,15 @@ _UNTUNED = _Choice(_DICTIONARY, "snappy")
 def writer_options(table: pa.Table) -> dict[str, Any]:
     choices: dict[str, _Choice] = {}
     for name, column in zip(table.schema.names, table.columns, strict=True):
-        for path, leaf in _leaves(name, max(column.chunks, key=len)):
-            rows = len(leaf) * len(column) // max(1, *map(len, column.chunks))
+        chunk = max(chunks_of(column), key=len)
+        for path, leaf in _leaves(name, chunk):
+            rows = len(leaf) * len(column) // max(1, len(chunk))
             # A column named "a.b" and the field b of a struct a share their options.
             choices[path] = _UNTUNED if path in choices else _choose(leaf, rows)
+    # Packing the lengths of text triples the time to write it, so it is done only where they count.
+    packed = [path for path, choice in choices.items() if choice.encoding == _PACKED_TEXT]
+    if 4 * len(packed) * table.num_rows < 0.05 * size_of(table):
+        choices |= dict.fromkeys(packed, _Choice("PLAIN"))
     return {
         "use_dictionary": [path for path, choice in choices.items() if choice.encoding == _DICTIONARY],
         "column_encoding": {
@@ -66,8 +74,8 @@ def _choose(array: pa.Array, rows: int) -> _Choice:
         return _for_text(array, rows, np.int32)
     if _is.is_large_string(type_) or _is.is_large_binary(type_):
         return _for_text(array, rows, np.int64)
-    if len(array) < _FEWEST_ROWS_TO_SAMPLE:
-        return _Choice("PLAIN", "snappy")
+    if rows < _FEWEST_NUMBERS_TO_SAMPLE or len(array) < _FEWEST_ROWS_TO_SAMPLE:
+        return _Choice("DELTA_BINARY_PACKED" if _is.is_integer(type_) else "PLAIN", "snappy")
     if _is.is_floating(type_):
         return _for_numbers(slots(array, f"i{type_.byte_width}"), rows, are_integers=False)
     if _is.is_integer(type_) or _is.is_temporal(type_):
@@ -105,7 +113,8 @@ def _for_text(array: pa.Array, rows: int, offset_type: Any) -> _Choice:
         sample = [bytes(view[start:end]) for start, end in pairs if end > start]
         if _estimate_distinct(len(sample), len(set(sample))) < rows / 8:
             return _UNTUNED
-    return _Choice("DELTA_LENGTH_BYTE_ARRAY", _compression(_middle(text[offsets[0] : offsets[-1]], _SAMPLE_BYTES)))
+    compression = _compression(_middle(text[offsets[0] : offsets[-1]], _SAMPLE_BYTES))
+    return _Choice(_PACKED_TEXT if compression == "none" else "PLAIN", compression)
 
 
 def _middle(values: NDArray[Any], count: int) -> NDArray[Any]:

@@ -39,7 +39,8 @@ class ParquetTable(TableFile):
             thrift_container_size_limit=_LARGEST_THRIFT,
         )
         self._metadata = reader.metadata
-        self._first_leaf = [0, *accumulate(map(_count_leaves, reader.schema_arrow.types))]
+        self._stored_types = reader.schema_arrow.types
+        self._first_leaf = [0, *accumulate(map(_count_leaves, self._stored_types))]
         stored = self._manifest.dictionaries
         self._dictionary = cache(lambda number: chunks_of(array_from_ipc(stored[number]))[0])
         self._opaque = set(self._manifest.opaque)
@@ -63,19 +64,24 @@ class ParquetTable(TableFile):
 
     def _read_group(self, positions: list[int], schema: pa.Schema, number: int) -> pa.Table:
         group = self._manifest.row_groups[number]
-        if not positions:
-            return make_table([], schema, group.rows)
         wanted = sorted(set(positions))
-        leaves = [leaf for column in wanted for leaf in range(self._first_leaf[column], self._first_leaf[column + 1])]
-        ranges = [(group.start, group.end)] if len(wanted) == len(self.schema) else self._ranges(number, leaves)
-        reader = ParquetReader()
-        reader.open(_Fetched(self._source, ranges), metadata=self._metadata, pre_buffer=False)
-        stored = dict(zip(wanted, reader.read_row_group(number, leaves, use_threads=False).columns, strict=True))
+        if wanted and group.rows:
+            stored = dict(zip(wanted, self._read_columns(number, wanted), strict=True))
+        else:
+            stored = {position: pa.chunked_array([], self._stored_types[position]) for position in wanted}
         columns = [
             self._restore(stored[position], type_, position, group)
             for position, type_ in zip(positions, schema.types, strict=True)
         ]
         return make_table(columns, schema, group.rows)
+
+    def _read_columns(self, number: int, positions: list[int]) -> list[pa.ChunkedArray]:
+        group, first_leaf = self._manifest.row_groups[number], self._first_leaf
+        leaves = [leaf for column in positions for leaf in range(first_leaf[column], first_leaf[column + 1])]
+        ranges = [(group.start, group.end)] if len(leaves) == first_leaf[-1] else self._ranges(number, leaves)
+        reader = ParquetReader()
+        reader.open(_Fetched(self._source, ranges), metadata=self._metadata, pre_buffer=False)
+        return list(reader.read_row_group(number, leaves, use_threads=False).columns)
 
     def _ranges(self, number: int, leaves: list[int]) -> list[tuple[int, int]]:
         described = self._metadata.row_group(number)
@@ -92,7 +98,7 @@ class ParquetTable(TableFile):
         self, column: pa.ChunkedArray, type_: pa.DataType, position: int, group: manifest.RowGroup
     ) -> pa.ChunkedArray:
         if position in self._opaque:
-            return array_from_ipc(column[0].as_py()) if len(column) else pa.chunked_array([], type_)
+            return array_from_ipc(column[0].as_py()) if group.rows else self._dictionary(*group.runs[position][0][1])
         if types.is_kept(type_) and column.type == type_:
             return column
         restored = []
@@ -129,7 +135,7 @@ class _Fetched(io.RawIOBase):
     def __init__(self, source: Source, ranges: list[tuple[int, int]]) -> None:
         self._size = source.size
         self._starts = [start for start, _ in ranges]
-        self._buffers = [source.read(start, end) if end > start else memoryview(b"") for start, end in ranges]
+        self._buffers = [source.read(start, end) for start, end in ranges]
         self._position = 0
 
     def readable(self) -> bool:

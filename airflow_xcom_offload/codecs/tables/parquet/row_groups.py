@@ -39,21 +39,23 @@ def regroup(pieces: Iterable[pa.Table], num_columns: int) -> Iterator[pa.Table]:
     target = target_bytes(num_columns)
     waiting: list[pa.Table] = []
     waiting_bytes = 0
-    is_first = True
-    empty = None
+    has_rows = False
     for piece in pieces:
+        if not has_rows:
+            has_rows = piece.num_rows > 0
+            waiting = [] if has_rows else [piece]
         if not piece.num_rows:
-            empty = piece
             continue
-        is_first = False
+        # Each row group searches its dictionaries when read, which stays linear if it is as large as they are.
+        enough = max(target // 3, _dictionary_bytes(piece))
         for part, nbytes in _cut(piece, _weight(piece), target):
             waiting.append(part)
             waiting_bytes += nbytes
-            if waiting_bytes >= target // 3:
+            if waiting_bytes >= enough:
                 yield join(waiting)
                 waiting, waiting_bytes = [], 0
-    if waiting or (is_first and empty is not None):
-        yield join(waiting or [empty])
+    if waiting:
+        yield join(waiting)
 
 
 def _cut(table: pa.Table, nbytes: int, target: int) -> Iterator[tuple[pa.Table, int]]:
@@ -62,20 +64,23 @@ def _cut(table: pa.Table, nbytes: int, target: int) -> Iterator[tuple[pa.Table, 
         middle = table.num_rows // 2
         halves = [table.slice(0, middle), table.slice(middle, table.num_rows - middle)]
         weights = [_weight(half) for half in halves]
-        if sum(weights) < nbytes * 1.9:  # Otherwise the bytes are in a buffer that all rows share.
-            for half, weight in zip(halves, weights, strict=True):
-                yield from _cut(half, weight, target)
-            return
-    yield table, nbytes
+        if sum(weights) > nbytes * 1.5:  # Both are weighed with buffers that they share, so take the average.
+            weights = [nbytes // 2] * 2
+        for half, weight in zip(halves, weights, strict=True):
+            yield from _cut(half, weight, target)
+    else:
+        yield table, nbytes
 
 
 def _weight(table: pa.Table) -> int:
     """A table's bytes, less the dictionaries that all of its slices share."""
-    coded = [
-        table.column(position) for position, type_ in enumerate(table.schema.types) if pa.types.is_dictionary(type_)
-    ]
-    shared = sum(size_of(chunk.dictionary) for column in coded for chunk in column.chunks)
-    return max(size_of(table) - shared, table.num_rows // 8)
+    return max(size_of(table) - _dictionary_bytes(table, sum), table.num_rows // 8)
+
+
+def _dictionary_bytes(table: pa.Table, combine: Callable[[list[int]], int] = max) -> int:
+    types = enumerate(table.schema.types)
+    coded = [table.column(position) for position, type_ in types if isinstance(type_, pa.DictionaryType)]
+    return sum(combine([0, *(size_of(chunk.dictionary) for chunk in column.chunks)]) for column in coded)
 
 
 def cores() -> int:

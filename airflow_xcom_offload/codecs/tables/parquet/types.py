@@ -29,6 +29,8 @@ _CAST = {
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 # Parquet repeats a dictionary in every row group, so a larger one is cut down to the values used.
 _LARGEST_REPEATED_DICTIONARY = 64 * 1024
+# pyarrow reads 100 levels of Parquet, and a list takes two.
+_DEEPEST = 40
 
 
 def stored_type(type_: pa.DataType, *, nested: bool = False) -> pa.DataType:
@@ -68,6 +70,8 @@ def holds(type_: pa.DataType, pieces: Iterable[pa.Array | pa.ChunkedArray] = ())
     """Whether Parquet can hold this type, and these values of it, so that they come back the same."""
     if is_kept(type_):
         return True
+    if _depth(type_) > _DEEPEST:
+        return False
     try:
         stored = stored_type(type_)
         dictionaries: list[pa.Array] = []
@@ -84,6 +88,11 @@ def holds(type_: pa.DataType, pieces: Iterable[pa.Array | pa.ChunkedArray] = ())
     except pa.ArrowException:
         return False
     return True
+
+
+def _depth(type_: pa.DataType) -> int:
+    inner = getattr(type_, "storage_type", type_)
+    return 1 + max((_depth(inner.field(number).type) for number in range(inner.num_fields)), default=0)
 
 
 def _is_plain_dictionary(type_: pa.DataType) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow._parquet import ParquetWriter
 
 from airflow_xcom_offload.codecs.contract import Sink
-from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, binary_array, chunks_of, make_table
+from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, binary_array, chunks_of
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.parquet import footer, manifest, types
 from airflow_xcom_offload.codecs.tables.parquet.encodings import writer_options
@@ -18,6 +18,10 @@ from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_para
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 _ARROW_TABLE = Header("pyarrow.Table")
+_GROUPS_PER_SAMPLE = 8
+
+#: By column position, the length and dictionaries of each chunk.
+_Runs = dict[int, list[tuple[int, list[pa.Array]]]]
 
 
 def write_parquet(
@@ -28,21 +32,22 @@ def write_parquet(
     header: Header | Callable[[], Header] = _ARROW_TABLE,
     metadata: Mapping[bytes, bytes] | None = None,
     opaque: Collection[int] | None = None,
+    required: Collection[int] = (),
 ) -> int:
     """Write batches of any size, all of this schema, in bounded memory, and return how many rows they had.
 
     ``batches`` and ``sink`` are used on the caller's thread only. A function given as ``header`` is called after the
     last batch. ``metadata`` is for other readers. ``opaque`` lists the columns to store as Arrow IPC: by default,
-    those whose type Parquet cannot hold.
+    those whose type Parquet cannot hold. ``required`` lists columns that are known to have no nulls.
     """
     if opaque is None:
         opaque = [position for position, type_ in enumerate(schema.types) if not types.holds(type_)]
-    encoder = _Encoder(schema, set(opaque), metadata or {})
+    layout = _Layout(schema, set(opaque), required, metadata or {})
     file = _File(sink)
-    groups = enumerate(regroup(_tables(batches, schema), len(schema)))
-    with closing(in_parallel(encoder.encode, groups, threads=cores(), num_columns=len(schema))) as encoded:
-        for group in encoded:
-            file.append(group)
+    groups = layout.prepare(regroup(_tables(batches, schema), len(schema)))
+    with closing(in_parallel(_encode, groups, threads=cores(), num_columns=len(schema))) as encoded:
+        for rows, runs, data in encoded:
+            file.append(rows, runs, data)
     return file.finish(header() if callable(header) else header, schema, sorted(opaque))
 
 
@@ -56,59 +61,67 @@ def _tables(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema) -> 
         yield pa.Table.from_batches([], schema)
 
 
-@dataclass(frozen=True)
-class _EncodedGroup:
-    rows: int
-    #: A whole Parquet file.
-    file: pa.Buffer
-    #: By column position, the length and dictionaries of each chunk.
-    runs: dict[int, list[tuple[int, list[pa.Array]]]]
+class _Group(NamedTuple):
+    #: In the stored types.
+    table: pa.Table
+    runs: _Runs
+    options: dict[str, Any]
 
 
-class _Encoder:
-    def __init__(self, schema: pa.Schema, opaque: set[int], metadata: Mapping[bytes, bytes]) -> None:
+class _Layout:
+    """Turns rows of the pushed schema into rows of the stored one."""
+
+    def __init__(
+        self, schema: pa.Schema, opaque: set[int], required: Collection[int], metadata: Mapping[bytes, bytes]
+    ) -> None:
         self._opaque = opaque
-        self._names = unique_names(schema.names)
-        self._types = [
-            pa.large_binary() if position in opaque else types.stored_type(type_)
-            for position, type_ in enumerate(schema.types)
-        ]
-        self._converted = [
-            position for position, type_ in enumerate(schema.types) if position in opaque or not types.is_kept(type_)
-        ]
+        self._converted: list[int] = []
+        fields = []
+        for position, (name, type_) in enumerate(zip(unique_names(schema.names), schema.types, strict=True)):
+            is_kept = position not in opaque and types.is_kept(type_)
+            if not is_kept:
+                self._converted.append(position)
+                type_ = pa.large_binary() if position in opaque else types.stored_type(type_)
+            fields.append(pa.field(name, type_, not (is_kept and position in required) or pa.types.is_null(type_)))
         # Query engines refuse a file with no columns.
-        fields = list(zip(self._names, self._types, strict=True)) or [("__no_columns__", pa.null())]
-        self._stored = pa.schema(fields, metadata=metadata)
+        self._stored = pa.schema(fields or [("__no_columns__", pa.null())], metadata=metadata)
 
-    def encode(self, job: tuple[int, pa.Table]) -> _EncodedGroup:
-        number, table = job
-        columns = table.columns or [pa.nulls(table.num_rows)]
-        runs: dict[int, list[tuple[int, list[pa.Array]]]] = {}
-        for position in self._converted:
-            try:
-                columns[position] = self._lower(position, columns[position], runs)
-            except pa.ArrowInvalid as error:
-                problem = f"Parquet cannot hold one of its values ({error}). Cast the column to another type."
-                raise UnsupportedValueError(problem).inside(f", column {self._names[position]!r}") from error
-        stored = make_table([pa.chunked_array(chunks_of(column)) for column in columns], self._stored, table.num_rows)
-        return _EncodedGroup(table.num_rows, _to_parquet(stored, with_metadata=number == 0), runs)
+    def prepare(self, tables: Iterable[pa.Table]) -> Iterator[_Group]:
+        options: dict[str, Any] = {}
+        for number, table in enumerate(tables):
+            columns = table.columns or [pa.nulls(table.num_rows)]
+            runs: _Runs = {}
+            for position in self._converted:
+                try:
+                    columns[position] = self._lower(position, columns[position], runs)
+                except pa.ArrowInvalid as error:
+                    problem = f"Parquet cannot hold one of its values ({error}). Cast the column to another type."
+                    raise UnsupportedValueError(problem).inside(f", column {table.field(position).name!r}") from error
+            stored = pa.Table.from_arrays(columns, schema=self._stored)
+            if number % _GROUPS_PER_SAMPLE == 0:
+                options = writer_options(stored)
+            yield _Group(stored, runs, {**options, "store_schema": number == 0})
 
-    def _lower(
-        self, position: int, column: pa.ChunkedArray, runs: dict[int, list[tuple[int, list[pa.Array]]]]
-    ) -> pa.ChunkedArray:
+    def _lower(self, position: int, column: pa.ChunkedArray, runs: _Runs) -> pa.ChunkedArray:
         if position in self._opaque:
-            first = binary_array([array_to_ipc(column)])
-            return pa.chunked_array([first, pa.nulls(len(column) - 1, first.type)] if len(column) else [first[:0]])
+            if not len(column):  # There is no first cell, and an empty array can still have dictionaries.
+                runs[position] = [(0, chunks_of(column))]
+                return pa.chunked_array([], pa.large_binary())
+            return pa.chunked_array(
+                [binary_array([array_to_ipc(column)]), pa.nulls(len(column) - 1, pa.large_binary())]
+            )
         lowered = []
         for chunk in chunks_of(column):
             dictionaries: list[pa.Array] = []
-            lowered.append(types.lower(chunk, self._types[position], dictionaries))
+            lowered.append(types.lower(chunk, self._stored.field(position).type, dictionaries))
             if dictionaries:
                 runs.setdefault(position, []).append((len(chunk), dictionaries))
         return pa.chunked_array(lowered)
 
 
-def _to_parquet(table: pa.Table, *, with_metadata: bool) -> pa.Buffer:
+def _encode(group: _Group) -> tuple[int, _Runs, pa.Buffer]:
+    """Make a whole Parquet file of one row group."""
+    table = group.table
     stream = pa.BufferOutputStream()
     try:
         writer = ParquetWriter(
@@ -119,8 +132,8 @@ def _to_parquet(table: pa.Table, *, with_metadata: bool) -> pa.Buffer:
             writer_engine_version="V2",
             use_compliant_nested_type=True,
             write_statistics=False,
-            store_schema=with_metadata,
-            **writer_options(table),
+            write_batch_size=8192,
+            **group.options,
         )
         writer.write_table(table, row_group_size=max(1, table.num_rows))
         writer.close()
@@ -128,7 +141,7 @@ def _to_parquet(table: pa.Table, *, with_metadata: bool) -> pa.Buffer:
         raise
     except (pa.ArrowException, OSError) as error:  # pyarrow reports Parquet's own errors as OSError.
         raise UnsupportedValueError(f"Parquet cannot hold this table ({error}). Split cells over 2 GiB.") from error
-    return stream.getvalue()
+    return table.num_rows, group.runs, stream.getvalue()
 
 
 class _File:
@@ -142,21 +155,23 @@ class _File:
         self._last_used: dict[tuple[int, int], tuple[pa.Array, int]] = {}
         sink.write(footer.MAGIC)
 
-    def append(self, group: _EncodedGroup) -> None:
-        pages, own_footer = footer.split(memoryview(group.file).cast("B"))
+    def append(self, rows: int, used: _Runs, data: pa.Buffer) -> None:
+        pages, own_footer = footer.split(memoryview(data).cast("B"))
         self._sink.write(pages)
         if self._first_footer:
             self._later_groups.append(footer.moved_row_group(own_footer, self._position - len(footer.MAGIC)))
         else:
             self._first_footer = own_footer
-        runs = {
-            column: [
-                (rows, [self._number((column, slot), one) for slot, one in enumerate(used)]) for rows, used in chunks
-            ]
-            for column, chunks in group.runs.items()
-        }
-        self._row_groups.append(manifest.RowGroup(group.rows, self._position, self._position + len(pages), runs))
+        runs = {column: self._numbered(column, chunks) for column, chunks in used.items()}
+        self._row_groups.append(manifest.RowGroup(rows, self._position, self._position + len(pages), runs))
         self._position += len(pages)
+
+    def _numbered(self, column: int, chunks: list[tuple[int, list[pa.Array]]]) -> list[manifest.Run]:
+        runs: list[manifest.Run] = []
+        for rows, dictionaries in chunks:
+            numbers = [self._number((column, slot), dictionary) for slot, dictionary in enumerate(dictionaries)]
+            runs.append((rows + runs.pop()[0] if runs and runs[-1][1] == numbers else rows, numbers))
+        return runs
 
     def _number(self, place: tuple[int, int], dictionary: pa.Array) -> int:
         """Store a dictionary, unless the rows before used the same one."""
