@@ -55,5 +55,5 @@ class OffloadXCom(BaseXCom):  # type: ignore[misc]
 
     def orm_deserialize_value(self) -> Any:
         """What Airflow 2's UI and REST API show."""
-        line = reference.printed_line(rows.peek(self.value, reference.PACKAGE.encode()))
+        line = reference.printed_line(rows.peek(self.value))
         return line or super().orm_deserialize_value()

@@ -11,7 +11,7 @@ from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import DamagedDataError, MissingObjectError, OffloadError
 from airflow_xcom_offload.settings import Settings
 from airflow_xcom_offload.stores.base import Store
-from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.stores.location import Location, is_key
 
 #: The last part of its names is a UUID. From Airflow 3.4 it is a folder with one, and a JSON file in that.
 _NAME = re.compile(r"(?:[^/]+/){3,}(?:(?:ti-|write-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:/[^/]+)?(?:\.\w+)?")
@@ -63,4 +63,4 @@ def _find(url: str, settings: Settings) -> tuple[Location, str] | None:
     folder = "/".join(filter(None, (location.bucket.rpartition("@")[2], location.prefix, "")))
     key = path.removeprefix(f"{folder}/")
     same_store = Location.parse(url.removesuffix(key)).scheme == location.scheme if key != path else False
-    return (location, key) if same_store and _NAME.fullmatch(key) else None
+    return (location, key) if same_store and is_key(key) and _NAME.fullmatch(key) else None

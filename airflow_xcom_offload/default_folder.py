@@ -45,10 +45,8 @@ def is_throwaway(folder: str, mountinfo: str, in_container: bool) -> bool:
         fields, _, tail = line.partition(" - ")
         root, point = fields.split(" ")[3:5]
         mounts[re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), point)] = root, tail.split(" ")[0]
-    point = max((point for point in mounts if Path(folder).is_relative_to(point)), key=len, default=None)
-    if point is None:
-        return False
-    root, filesystem = mounts[point]
+    point = max((point for point in mounts if Path(folder).is_relative_to(point)), key=len, default="")
+    root, filesystem = mounts.get(point, ("", ""))
     if "overlay" in filesystem or filesystem == "aufs" or "kubernetes.io~empty-dir" in root:
         return True
     return in_container and (filesystem == "tmpfs" or (point == "/" and filesystem in ("btrfs", "zfs", "9p")))

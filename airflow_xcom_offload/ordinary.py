@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime as dt
 import json
 import time
-from functools import lru_cache
 from typing import Any
 
 from airflow_xcom_offload.codecs import classes, conversions, registry
@@ -21,6 +20,8 @@ _MAX_FLOAT = 1e16
 _COLLECTIONS = {kind: f"builtins.{kind.__name__}" for kind in (tuple, set, frozenset)}
 #: Airflow has serializers for some scalars of these families, and we check that each value survives.
 _SCALAR_FAMILIES = ("datetime.", "decimal.", "numpy.number", "pendulum.", "uuid.", "zoneinfo.")
+
+_checked_zones: dict[tuple[type, type, str], bool] = {}
 
 
 class TooLarge(Exception):
@@ -77,6 +78,8 @@ class _Walk:
             return [self.row(item, rules, depth + 1) for item in value]
         if kind is dict:
             return self._dict(value, rules, depth)
+        if kind is frozenset and depth and not serde.KEEPS_NESTED_FROZENSETS:
+            raise Unusual
         if kind in _COLLECTIONS:
             return {CLASSNAME: _COLLECTIONS[kind], VERSION: 1, DATA: self.row(list(value), rules.in_serde, depth + 1)}
         return self._other(value, rules, depth)
@@ -92,16 +95,17 @@ class _Walk:
         return {key: self.row(item, rules, depth + 1) for key, item in zip(keys, mapping.values(), strict=False)}
 
     def _other(self, value: Any, rules: Rules, depth: int) -> Any:
-        name = (registry.codec_for(type(value), simplify=rules.simplify) or ("",))[0]
+        kind: type = type(value)
+        name = (registry.codec_for(kind, simplify=rules.simplify) or ("",))[0]
         if name.startswith(_SCALAR_FAMILIES):
             return self._envelope(_checked_envelope(value), depth)
         if name or not rules.simplify or isinstance(value, bytes):
             raise Unusual
-        if (simple := conversions.simplified(value)) is not value:
+        if (simple := conversions.simplified(value, rules)) is not value:
             return self.row(simple, rules, depth)
         if (instance := classes.describe(value)) is None:
             return self._envelope(classes.envelope(value), depth)
-        if not classes.airflow_can_rebuild(type(value)):
+        if not classes.airflow_can_rebuild(kind):
             raise Unusual
         state = self.row(instance.state, rules.in_serde, depth + 1)
         return {CLASSNAME: instance.name, VERSION: instance.version, DATA: state}
@@ -158,8 +162,11 @@ def _time_survives(value: dt.datetime) -> bool:
     return same_clock and _zone_survives(type(value), value.tzinfo)
 
 
-@lru_cache(maxsize=256, typed=True)
 def _zone_survives(kind: type[dt.datetime], zone: dt.tzinfo | None) -> bool:
-    seasons = [kind.fromtimestamp(timestamp, zone) for timestamp in (1_736_000_000, 1_752_000_000)]
-    pulled = serde.deserialize(serde.serialize(seasons))
-    return [(type(one), one.isoformat()) for one in pulled] == [(kind, one.isoformat()) for one in seasons]
+    # Some zones cannot be hashed.
+    key = kind, type(zone), repr(zone)
+    if key not in _checked_zones:
+        seasons = [kind.fromtimestamp(timestamp, zone) for timestamp in (1_736_000_000, 1_752_000_000)]
+        pulled = [(type(one), one.isoformat()) for one in serde.deserialize(serde.serialize(seasons))]
+        _checked_zones[key] = pulled == [(kind, one.isoformat()) for one in seasons]
+    return _checked_zones[key]

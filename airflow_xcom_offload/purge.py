@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def purge(xcom: Any, session: Any) -> None:
     """Idempotent, and never raises: an error here would fail this try and every later one."""
     try:
-        row = rows.peek(rows.stored_value_for_purge(xcom, session), reference.PACKAGE.encode(), b"://")
+        row = rows.peek(rows.stored_value_for_purge(xcom, session))
         failures: dict[str, str] = {}
         if isinstance(ours := reference.parse(row), Reference):
             failures = _delete(ours, settings.current())

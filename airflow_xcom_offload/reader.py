@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 
 def read(result: Any) -> Any:
     """Return the value of any row, ours or not. ``result.value`` is the row as Airflow passes it."""
-    row = rows.peek(result.value, reference.PACKAGE.encode(), b'"hash"', b"://")
+    row = rows.peek(result.value)
     if (ours := reference.parse(row)) is not None:
         return load(ours)
     if type(row) is str and "://" in row and common_io.is_reference(row, current := settings.current()):
         return common_io.load(row, current)
-    return rows.stock_backend().deserialize_value(result)
+    return rows.stock_value(result, row)
 
 
 def load(row: Reference | Inline) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow_xcom_offload.codecs.contract import Tabular
 
-_UNITS = {list: "item", tuple: "item", set: "item", frozenset: "item", dict: "key", str: "character"}
+_UNITS: dict[type, str] = {list: "item", tuple: "item", set: "item", frozenset: "item", dict: "key", str: "character"}
 
 
 def summarize(value: Any, simplest: Any) -> str:

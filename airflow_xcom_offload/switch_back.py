@@ -1,4 +1,4 @@
-"""The classes that our rows name. Stock Airflow calls them if they are allow-listed, so switching back loses nothing."""
+"""The classes that our rows name. Stock Airflow calls them once allow-listed, so switching back loses nothing."""
 
 from __future__ import annotations
 

@@ -43,7 +43,7 @@ def envelope(value: object) -> dict[str, Any]:
     kind = type(value)
     try:
         row = serde.serialize(value)
-    except (TypeError, ValueError, AttributeError) as error:
+    except Exception as error:
         raise unsupported(kind) from error
     if not isinstance(row, dict) or serde.CLASSNAME not in row:
         raise unsupported(kind)

@@ -12,8 +12,9 @@ from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 RESERVED_KEYS = (serde.CLASSNAME, serde.SCHEMA_ID)
-_BASES = {dict: dict, list: list, tuple: tuple, str: str.__str__, int: int.__int__, float: float.__float__}
-SIMPLIFIED_TYPES = tuple(_BASES)
+_TO_BASE: dict[type, Any] = {list: list, str: str.__str__, int: int.__int__, float: float.__float__}
+#: Airflow stores a subclass of one of these as the type itself.
+BASES = (dict, tuple, *_TO_BASE)
 
 
 class Rules(NamedTuple):
@@ -43,14 +44,19 @@ def rules_at_top(value: object, rules: Rules) -> Rules:
     return rules.in_serde if isinstance(value, tuple) else rules
 
 
-def simplified(value: Any) -> Any:
+def simplified(value: Any, rules: Rules) -> Any:
     """Return the built-in value that Airflow would store for this one, or the same object if there is none."""
-    for base, convert in _BASES.items():
-        if isinstance(value, base):
-            if isinstance(value, enum.Enum):
-                return value.value
-            return convert(value.items() if isinstance(value, dict) else value)  # type: ignore[operator]
-    return list(value) if serde.is_lazy_sequence(type(value)) else value
+    if serde.is_lazy_sequence(type(value)):
+        return list(value)
+    if not rules.simplify or not isinstance(value, BASES):
+        return value
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, dict):
+        return dict(value.items())
+    if isinstance(value, tuple):
+        return tuple(value) if rules.as_json or hasattr(value, "_field_defaults") else value
+    return next(convert(value) for base, convert in _TO_BASE.items() if isinstance(value, base))
 
 
 def stored_keys(mapping: Collection[Any], rules: Rules) -> Collection[Any]:

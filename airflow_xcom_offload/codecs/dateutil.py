@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from typing import Any
 
-from dateutil import tz, zoneinfo
+from dateutil import tz
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
@@ -19,7 +19,7 @@ def _zone_name(zone: Any) -> str:
 
 
 def _named_zone(name: str) -> dt.tzinfo:
-    zone = tz.gettz(name) if _is_zone_name(name) else None
+    zone: dt.tzinfo | None = tz.gettz(name) if _is_zone_name(name) else None
     if zone is None:
         raise MissingDependencyError(f"the time zone {name!r} is unknown here. Install or upgrade tzdata.")
     return zone
@@ -35,5 +35,5 @@ CODECS: dict[str, Codec] = {
     "dateutil.tzoffset": FunctionCodec(
         (tz.tzoffset,), lambda zone: [zone.tzname(None), zone.utcoffset(None)], lambda state: tz.tzoffset(*state)
     ),
-    "dateutil.tzfile": FunctionCodec((tz.tzfile, zoneinfo.tzfile), _zone_name, _named_zone),
+    "dateutil.tzfile": FunctionCodec((tz.tzfile,), _zone_name, _named_zone),
 }

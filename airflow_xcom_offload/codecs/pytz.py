@@ -20,7 +20,6 @@ def _zone_state(zone: Any) -> list[Any]:
 
 
 CODECS: dict[str, Codec] = {
-    # pytz makes a class for each zone, so the registry matches these by their base.
     "pytz.timezone": FunctionCodec(
         (type(pytz.utc), pytz.tzinfo.DstTzInfo, pytz.tzinfo.StaticTzInfo),
         _zone_state,

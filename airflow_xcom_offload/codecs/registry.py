@@ -23,6 +23,8 @@ _FAMILIES = {
     "pyarrow": "tables.pyarrow",
     "pytz": "pytz",
 }
+#: These make a subclass for each zone, or for each source of zones.
+_ZONE_LIBRARIES = ("dateutil", "pytz")
 
 
 @lru_cache(maxsize=1024)
@@ -33,7 +35,7 @@ def codec_for(kind: type, *, simplify: bool = False) -> tuple[str, Codec] | None
     if simplify and family == "collections":
         family = ""
     for name, codec in (_built_in(family) if family in _FAMILIES else {}).items():
-        if kind in codec.types or (family == "pytz" and issubclass(kind, codec.types)):
+        if kind in codec.types or (family in _ZONE_LIBRARIES and issubclass(kind, codec.types)):
             return name, codec
     return next(((name, codec) for name, codec in _installed().items() if kind in codec.types), None)
 

@@ -30,7 +30,8 @@ def clock_codec(kind: type[dt.datetime] | type[dt.time]) -> Codec:
 def portable_zone(value: dt.datetime | dt.time) -> dt.tzinfo | None:
     """Return the value's zone, or its offset where the zone is ``tzlocal`` or a class that we cannot rebuild."""
     zone = value.tzinfo
-    if zone is None or codec_for(type(zone)) is not None:
+    kind: type = type(zone)
+    if zone is None or codec_for(kind) is not None:
         return zone
     offset = value.utcoffset()
     return None if offset is None else dt.timezone(offset)

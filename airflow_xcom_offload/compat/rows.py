@@ -11,7 +11,7 @@ from airflow_xcom_offload.compat import AIRFLOW_2
 
 #: The migration to Airflow 3 rewrites these in every row; early releases do so inside strings too.
 _MIGRATION_ESCAPES = {"NaN": r"Na\u004e", "Infinity": r"\u0049nfinity", r"\u0000": r"\\u00750000"}
-_JSON_STARTS = (b"{", b'"')
+_PICKLE = b"\x80"
 
 
 @cache
@@ -30,12 +30,18 @@ def as_stored(row: Any, text: str | None = None) -> Any:
     return text.encode()
 
 
-def peek(stored: Any, *marks: bytes) -> Any:
-    """Return a stored row as plain JSON. On Airflow 2, return None instead unless it holds one of the marks."""
+def peek(stored: Any) -> Any:
+    """Return a stored row as plain JSON, with its envelopes unopened; None if it is a pickle."""
     if not isinstance(stored, bytes | memoryview):
         return stored
-    data = bytes(stored)
-    return json.loads(data) if data.startswith(_JSON_STARTS) and any(mark in data for mark in marks) else None
+    return None if stored[:1] == _PICKLE else json.loads(bytes(stored))
+
+
+def stock_value(result: Any, row: Any) -> Any:
+    """Return what stock Airflow reads from a row, given what ``peek`` made of it."""
+    if AIRFLOW_2 and row is not None and isinstance(result.value, bytes) and b'"__' not in result.value:
+        return row
+    return stock_backend().deserialize_value(result)
 
 
 def stored_value_for_purge(xcom: Any, session: Any) -> Any:

@@ -29,3 +29,7 @@ def is_offloaded(row):
 
 def files_in(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def purge(row):
+    OffloadXCom.purge(SimpleNamespace(value=json.dumps(row).encode() if AIRFLOW_2 else row))

@@ -16,7 +16,6 @@ from airflow_xcom_offload.codecs.conversions import EXACT, Rules, subscript
 from airflow_xcom_offload.codecs.values import tags
 from airflow_xcom_offload.codecs.values.plain import encode
 from airflow_xcom_offload.codecs.values.segments import segments
-from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
 
 MAX_DEPTH = 220
@@ -27,7 +26,7 @@ _TEXT_PIECE = 32 * 1024
 _OWN_FRAME_BYTES = 32 * 1024
 _UNCHANGED = frozenset({float, bool, type(None)})
 _SCALARS = _UNCHANGED | {str, int, bytes}
-_COLLECTIONS = {tuple: tags.TUPLE, set: tags.SET, frozenset: tags.FROZENSET}
+_COLLECTIONS: dict[type, int] = {tuple: tags.TUPLE, set: tags.SET, frozenset: tags.FROZENSET}
 _CONTAINERS = frozenset({list, dict, *_COLLECTIONS})
 
 
@@ -64,12 +63,12 @@ _ENCODED_AS_IS = _SCALARS | _CONTAINERS | {Blob, Reduced}
 
 def simplest(value: Any, rules: Rules) -> Any:
     """Return a codec's ``Reduced`` or ``Tabular`` form, or the built-in value that Airflow would make, or ``value``."""
-    kind = type(value)
+    kind: type = type(value)
     if kind in _ENCODED_AS_IS or isinstance(value, Tabular):
         return value
     found = registry.codec_for(kind, simplify=rules.simplify)
     if found is None:
-        return conversions.simplified(value) if rules.simplify or serde.is_lazy_sequence(kind) else value
+        return conversions.simplified(value, rules)
     name, codec = found
     try:
         state = codec.encode(value)
@@ -189,7 +188,7 @@ class Encoder:
             return Ext(tags.HANDLE_PART if value.is_handle else tags.TABLE_PART, encode(number))
         if type(value) in _SCALARS:
             return self._pack(value, rules)
-        if not self._allow_classes or isinstance(value, conversions.SIMPLIFIED_TYPES):
+        if not self._allow_classes or (not rules.simplify and isinstance(value, conversions.BASES)):
             raise classes.unsupported(type(value))
         if instance := classes.describe(value):
             state = self._pack(instance.state, rules.in_serde)

@@ -26,7 +26,7 @@ def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
     msgspec would write a tuple, set, UUID or dataclass as something else without a word, hence the check.
     """
     rows = not rules.as_json and type(items[0]) is tuple and set(map(type, items)) == {tuple}
-    containers = {list, dict, tuple} if rules.as_json else {list, dict}
+    containers: set[type] = {list, dict, tuple} if rules.as_json else {list, dict}
     found = _containers_in(list(chain.from_iterable(items)) if rows else items, containers)
     if found is None:
         return None
