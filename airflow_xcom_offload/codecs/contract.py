@@ -98,6 +98,8 @@ class Tabular(ABC):
     nbytes: int
     #: Whether it is pulled as a ``StoredTable``.
     is_handle = False
+    #: False for a single column, such as a Series, which ``lazy()`` leaves alone.
+    is_frame = True
 
     @abstractmethod
     def write_parquet(self, sink: Sink) -> None: ...

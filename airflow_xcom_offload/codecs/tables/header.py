@@ -28,6 +28,11 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     #: The columns that hold a pandas index.
     index_columns: tuple[str, ...] = ()
 
+    @property
+    def is_frame(self) -> bool:
+        """Whether the value is a table to its user, and not a Series, an index or an array."""
+        return self.codec.endswith(("DataFrame", ".Table", ".RecordBatch"))
+
 
 def check_format(number: int) -> None:
     if number != FORMAT:

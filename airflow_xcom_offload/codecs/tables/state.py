@@ -49,6 +49,7 @@ class TableState(Tabular):
         self.columns = columns
         self.num_rows = num_rows
         self.summary = summary
+        self.is_frame = header.is_frame
         #: Makes the Parquet metadata that is meant for other readers, such as ``pandas`` and ``geo``.
         self.file_metadata = file_metadata
         self.nbytes = sum(column.nbytes for column in columns)

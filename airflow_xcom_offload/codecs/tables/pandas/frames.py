@@ -84,9 +84,7 @@ def _encode(
         raise error.inside("" if codec == "pandas.Index" else ".index") from error.__cause__
     if described != _DEFAULT_INDEX:
         details["index"] = described
-    levels = enumerate(index.names if index_columns else ())
-    index_labels = [f"__index_level_{level}__" if name is None else name for level, name in levels]
-    names = unique_names(map(as_text, labels + index_labels))
+    names = unique_names([*map(as_text, labels), *level_names(index.names if index_columns else [])])
     stored += index_columns
     return TableState(
         Header(codec, details, tuple(names[len(labels) :])),
@@ -96,6 +94,10 @@ def _encode(
         summary=summary,
         file_metadata=partial(_for_read_parquet, names, dtypes, descriptions, index),
     )
+
+
+def level_names(names: Sequence[Any]) -> list[str]:
+    return [f"__index_level_{level}__" if name is None else as_text(name) for level, name in enumerate(names)]
 
 
 def _for_read_parquet(names: list[str], dtypes: list[Any], descriptions: list[Any], index: Any) -> dict[bytes, bytes]:

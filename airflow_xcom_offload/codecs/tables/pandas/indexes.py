@@ -43,6 +43,8 @@ def readers(description: dict[str, Any], rows: int) -> list[Reader]:
     """Return a reader for each of the index's columns."""
     if "values" in description:
         return [columns.reader(description["values"], rows)]
+    if "arrays" in description:
+        return [columns.reader(level, rows) for level in description["arrays"]]
     return [columns.coded_reader(*level) for level in description.get("levels", ())]
 
 
@@ -58,6 +60,8 @@ def build(description: dict[str, Any], parts: Sequence[Any], rows: Rows) -> Any:
         codes, levels = zip(*parts, strict=True)
         order = description["sortorder"] if is_unbroken else None
         return pd.MultiIndex(levels, codes, sortorder=order, names=names, verify_integrity=False)
+    if len(parts) > 1:
+        return pd.MultiIndex.from_arrays([columns.as_index(part) for part in parts], names=names)
     index = columns.as_index(parts[0])
     index.name = names[0]
     if "freq" in description and is_unbroken:
