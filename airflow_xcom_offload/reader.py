@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 from airflow_xcom_offload import common_io, reference, settings
+from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, BytesSource, Source
 from airflow_xcom_offload.codecs.values.bundle import BundleReader
 from airflow_xcom_offload.codecs.values.decoder import Decoder
@@ -66,7 +65,7 @@ class _Inlet:
             return self.table(stored.root, embedded=False, handle=stored.form == "handle")
         # One parallel read is quicker than a request for each frame.
         stored.bundle = BundleReader(BytesSource(stored.root.read(0, stored.root.size)))
-        with ThreadPoolExecutor(stored.root.concurrency) as self._pool, _collector_paused():
+        with ThreadPoolExecutor(stored.root.concurrency) as self._pool, collector_paused():
             return Decoder(self).decode(self.frame(stored.bundle.root))
 
     def frame(self, number: int) -> Buffer:
@@ -111,15 +110,3 @@ class _MappedList(Sequence[Any]):
             *(position, row.summary, row.uri, time.perf_counter() - started, format_size(size)),
         )
         return item
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Decoding makes no cycles, and looking for them among millions of new objects triples its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
