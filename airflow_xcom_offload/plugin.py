@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from airflow.plugins_manager import AirflowPlugin
+from airflow_xcom_offload import viewer
+from airflow_xcom_offload.compat.plugins import HAS_TABS, AirflowPlugin
 
 
 class OffloadPlugin(AirflowPlugin):  # type: ignore[misc]
     name = "xcom_offload"
+    fastapi_apps = [viewer.MOUNT] if HAS_TABS else []
+    external_views = [viewer.TAB] if HAS_TABS else []

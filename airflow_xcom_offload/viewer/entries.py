@@ -1,0 +1,108 @@
+"""A task's XCom rows, found by their coordinates, and what there is to show of each."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from airflow_xcom_offload import keys, reference, settings
+from airflow_xcom_offload.compat import xcom_tables
+from airflow_xcom_offload.compat.connections import describe
+from airflow_xcom_offload.compat.xcom_tables import XComRow
+from airflow_xcom_offload.errors import InvalidRowError, MissingObjectError, OffloadError, SettingsError, StorageError
+from airflow_xcom_offload.inspection import Preview, preview
+from airflow_xcom_offload.reference import Inline, Reference
+from airflow_xcom_offload.stored_value import StoredValue, locate
+
+log = logging.getLogger(__name__)
+
+#: Each preview reads from storage, so a task with many keys or mapped instances is shown in pages.
+PAGE_SIZE = 10
+
+
+@dataclass(frozen=True)
+class Query:
+    dag_id: str
+    run_id: str
+    task_id: str
+    #: None stands for any.
+    map_index: int | None
+    key: str | None
+    #: The address of a value inside a container.
+    at: str
+    #: Tells apart rows that share their coordinates, as in nested loops.
+    checksum: str | None
+
+    def rows(self, *marks: bytes) -> Iterator[XComRow]:
+        ids = (self.dag_id, self.run_id, self.task_id)
+        if "\0" in "".join([*ids, self.key or ""]):  # PostgreSQL would raise.
+            return
+        for row in xcom_tables.find(*ids, key=self.key, map_index=self.map_index, marks=marks):
+            # Permission was checked for this spelling, and a database may compare more loosely.
+            if row.origin.dag_id == self.dag_id and (self.checksum or "").encode() in row.data:
+                yield row
+
+
+@dataclass
+class Entry:
+    key: str
+    map_index: int
+    written: str
+    #: Type, shape and size, as the row gives them.
+    summary: str | None = None
+    size: int | None = None
+    #: None for a value that is kept in its row.
+    location: str | None = None
+    checksum: str | None = None
+    preview: Preview | None = None
+    #: Why there is no preview.
+    error: str | None = None
+
+
+def page_of(query: Query, offset: int) -> tuple[list[Entry], bool]:
+    """Return the entries for our own rows from ``offset`` on, and whether more follow."""
+    ours = (row for row in query.rows(reference.PACKAGE.encode()) if reference.is_ours(row.value))
+    rows = list(islice(ours, offset, offset + PAGE_SIZE + 1))
+    return [_entry(row, query.at) for row in rows[:PAGE_SIZE]], len(rows) > PAGE_SIZE
+
+
+def open_row(row: XComRow, content: Reference | Inline) -> StoredValue:
+    """Refuse an object of another DAG, run or task: whoever can write a row could otherwise read any value."""
+    current = settings.current()
+    if isinstance(content, Reference):
+        write = locate(content, current).write
+        if (write.dag, write.run, write.task) != keys.folders_of(*row.origin[:3]):
+            raise InvalidRowError(f"its row points at an object of another DAG, run or task; {row.origin.remedy}.")
+    return StoredValue(content, current)
+
+
+def explain(error: Exception) -> str:
+    """Say why a value cannot be read. Call this while handling the error."""
+    if not isinstance(error, OffloadError):
+        log.exception("Cannot read an offloaded XCom")
+        return f"The value cannot be read here ({describe(error)}). The API server's log has the details."
+    cause = str(error).removeprefix(f"{error.xcom}: ")
+    if isinstance(error, MissingObjectError):
+        return f"The API server cannot find the object: {cause}"
+    if isinstance(error, StorageError | SettingsError):
+        return f"The API server cannot reach the storage: {cause} It needs the workers' settings and read access."
+    return f"The value cannot be read: {cause}"
+
+
+def _entry(row: XComRow, at: str) -> Entry:
+    entry = Entry(row.origin.key, row.origin.map_index, row.written.isoformat())
+    # One bad value must not hide the task's others.
+    try:
+        content = reference.parse(row.value)
+        assert content is not None
+        entry.summary, entry.checksum = content.summary, content.hash
+        if isinstance(content, Reference):
+            entry.size, entry.location = content.total_size, content.uri
+        else:
+            entry.size = len(row.data)
+        entry.preview = preview(open_row(row, content), at=at)
+    except Exception as error:
+        entry.error = explain(error)
+    return entry
