@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -15,6 +15,7 @@ from airflow_xcom_offload.errors import OffloadError, SettingsError, StorageErro
 
 def get_connection(conn_id: str) -> Any:
     """Return the connection. One that cannot be found is an error: there is no other identity to fall back on."""
+    look_up: Callable[[str], Any]
     if AIRFLOW_2:
         from airflow.models.connection import Connection
 

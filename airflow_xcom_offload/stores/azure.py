@@ -27,7 +27,7 @@ _BLOCK_SIZE = 8 << 20
 _BLOCKS_IN_FLIGHT = 4
 
 
-class _Retry(ExponentialRetry):
+class _Retry(ExponentialRetry):  # type: ignore[misc]
     """The SDK's own first pause is 18 seconds."""
 
     def __init__(self, patience: Patience) -> None:
@@ -78,11 +78,11 @@ class AzureStore(RemoteStore):
             raise
 
     def _read(self, name: str, start: int, end: int) -> Buffer:
-        return self._container.download_blob(name, start, end - start).readall()
+        data: bytes = self._container.download_blob(name, start, end - start).readall()
+        return data
 
     def _size(self, name: str) -> int:
-        properties = self._container.get_blob_client(name).get_blob_properties()
-        return properties.size
+        return int(self._container.get_blob_client(name).get_blob_properties().size)
 
     def _copy(self, source: str, target: str) -> None:
         if self._encryption:  # A copy on the server would get the container's default scope.

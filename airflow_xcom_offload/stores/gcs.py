@@ -8,11 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 import google.auth
-from google.api_core.exceptions import GoogleAPICallError, NotFound, RetryError
+from google.api_core.exceptions import NotFound, RetryError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import RefreshError
 from google.cloud.storage import Client
-from google.cloud.storage.exceptions import InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 from google.oauth2.service_account import Credentials as ServiceAccount
 
@@ -57,14 +56,13 @@ class GcsStore(RemoteStore):
         self._new(name).upload_from_string(bytes(data), "application/octet-stream", **self._patiently)
 
     def _send(self, name: str, pieces: Iterator[Buffer]) -> None:
-        # Leaving the block with an error cancels the upload.
-        with self._new(name).open("wb", chunk_size=_CHUNK_SIZE, **self._patiently) as file:
-            for piece in pieces:
-                file.write(piece)
+        # Not ``blob.open``: before version 3 of the library it commits what was written when the writer fails.
+        # An upload that is never finished stays invisible, and Google discards it.
+        self._new(name).upload_from_file(_Stream(pieces), **self._patiently)
 
     def _read(self, name: str, start: int, end: int) -> Buffer:
         data: bytes = self._bucket.blob(name).download_as_bytes(
-            start=start, end=end - 1, raw_download=True, checksum=None, single_shot_download=True, **self._patiently
+            start=start, end=end - 1, raw_download=True, checksum=None, **self._patiently
         )
         return data
 
@@ -87,16 +85,14 @@ class GcsStore(RemoteStore):
         self._bucket.delete_blob(name, **self._patiently)
 
     def _new(self, name: str) -> Any:
-        return self._bucket.blob(name, kms_key_name=self._kms_key_name)
+        return self._bucket.blob(name, chunk_size=_CHUNK_SIZE, kms_key_name=self._kms_key_name)
 
     def _status(self, error: Exception) -> int | None:
         if isinstance(error, RetryError):
             return self._status(error.cause)
-        if isinstance(error, InvalidResponse):
-            return int(error.response.status_code)
-        if isinstance(error, GoogleAPICallError):
-            return error.code
-        return 401 if isinstance(error, RefreshError) else None
+        if isinstance(error, RefreshError):
+            return 401
+        return getattr(getattr(error, "response", None), "status_code", None)
 
     def _bucket_is_missing(self, not_found: Exception) -> bool:
         if "No such object" in str(not_found):
@@ -107,6 +103,25 @@ class GcsStore(RemoteStore):
             except NotFound:
                 return True
         return False
+
+
+class _Stream:
+    """Pieces as a file, whose first short read is its end."""
+
+    def __init__(self, pieces: Iterator[Buffer]) -> None:
+        self._pieces, self._rest, self._position = pieces, memoryview(b""), 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        taken = []
+        while size and (piece := self._rest or memoryview(next(self._pieces, b""))):
+            taken.append(piece[:size])
+            self._rest, size = piece[size:], size - len(taken[-1])
+        data = b"".join(taken)
+        self._position += len(data)
+        return data
 
 
 def _credentials(conn_id: str | None, extra: dict[str, Any]) -> Any:

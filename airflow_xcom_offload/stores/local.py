@@ -6,21 +6,21 @@ import errno
 import logging
 import os
 import stat
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from airflow_xcom_offload.errors import StorageError
 from airflow_xcom_offload.stores.base import Buffer, Entry, Store, Upload
-from airflow_xcom_offload.stores.folders import FILE_MODE, FolderChain, share_with_group
+from airflow_xcom_offload.stores.local_folders import FolderChain
+from airflow_xcom_offload.stores.local_writing import write_file
 from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.stores.streaming import StreamedUpload
 
 log = logging.getLogger(__name__)
 
-_CREATE_TRIES = 20
-_FREE_SPACE = "Free some space, for instance with `airflow-xcom-offload sweep`, then try again."
+_FREE_SPACE = "Free some space, for instance with `airflow-xcom-offload gc --delete`, then try again."
 _SHARE = "Give every user that runs Airflow a common group, and let that group write to the folder."
 _NO_LINKS = "A symlink or a file is in the way, and links inside the location are never followed."
 _REMEDIES = {
@@ -43,24 +43,11 @@ class LocalStore(Store):
         self._unused_options = sorted(options)
 
     def put(self, key: str, data: Buffer) -> None:
-        with self.upload(key) as upload:
-            upload.write(data)
+        self._write(key, [data])
 
     def upload(self, key: str) -> Upload:
-        if unused := self._unused_options:
-            self._unused_options = []
-            log.warning(
-                "storage_options %s do not apply to files in %s. Put them in their store's section, as in %s.",
-                *(", ".join(unused), self._root, '{"s3": {…}}'),
-            )
-        *folders, name = self._checked(key).split("/")
-        with self._explaining("write", key):
-            # Clean-up may remove an empty folder under us, and another user's new folder is not shared at once.
-            for attempt in range(_CREATE_TRIES):
-                with suppress(FileNotFoundError, PermissionError):
-                    return _FileUpload(self, key, FolderChain(self._root, folders, create=True), name)
-                time.sleep(0.001 * attempt)
-            return _FileUpload(self, key, FolderChain(self._root, folders, create=True), name)
+        self._checked(key)
+        return StreamedUpload(lambda data: self.put(key, data), lambda pieces: self._write(key, pieces))
 
     def read(self, key: str, start: int, end: int) -> Buffer:
         with self._reading(key) as (fd, size), open(fd, "rb", closefd=False) as file:
@@ -119,6 +106,17 @@ class LocalStore(Store):
                 removed += 1
         return removed
 
+    def _write(self, key: str, pieces: Iterable[Buffer]) -> None:
+        if unused := self._unused_options:
+            self._unused_options = []
+            log.warning(
+                "storage_options %s do not apply to files in %s. Put them in their store's section, as in %s.",
+                *(", ".join(unused), self._root, '{"s3": {…}}'),
+            )
+        *folders, name = self._checked(key).split("/")
+        with self._explaining("write", key):
+            write_file(self._root, folders, name, pieces)
+
     def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
         """Yield everything below a folder, parents before their children."""
         pending = [top]
@@ -164,48 +162,6 @@ class LocalStore(Store):
             yield
         except OSError as error:
             raise StorageError(f"Cannot {action} {self.location.uri(key)}: {_reason(error)}") from error
-
-
-class _FileUpload(Upload):
-    """Writes ``<name>.tmp``, and renames it once it is on disk."""
-
-    def __init__(self, store: LocalStore, key: str, chain: FolderChain, name: str) -> None:
-        self._store, self._key, self._chain, self._name = store, key, chain, name
-        self._current_name = f"{name}.tmp"
-        try:
-            fd = os.open(self._current_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, FILE_MODE, dir_fd=chain.fd)
-        except BaseException:
-            chain.close()
-            raise
-        self._file = open(fd, "wb")  # noqa: SIM115
-        self._finished = False
-        share_with_group(fd, chain.fd, FILE_MODE)
-
-    def write(self, data: Buffer) -> None:
-        with self._store._explaining("write", self._key):
-            self._file.write(data)
-
-    def commit(self) -> None:
-        with self._store._explaining("write", self._key):
-            self._file.flush()
-            os.fsync(self._file)
-            self._file.close()
-            os.rename(self._current_name, self._name, src_dir_fd=self._chain.fd, dst_dir_fd=self._chain.fd)
-            self._current_name = self._name
-            self._chain.sync()
-            self._finished = True
-            self._chain.close()
-
-    def abort(self) -> None:
-        if self._finished:
-            return
-        self._finished = True
-        with suppress(OSError):
-            self._file.close()
-        with suppress(OSError):
-            os.unlink(self._current_name, dir_fd=self._chain.fd)
-        self._chain.remove_if_empty()
-        self._chain.close()
 
 
 def _reason(error: OSError) -> str:

@@ -21,8 +21,8 @@ _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)")
 _HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-# A password may itself hold slashes, so anything but a port between the first colon and a later @ counts as one.
-_PASSWORD = re.compile(r"[^/:\[]*:(?!\d{1,5}/).*@")
+# A password may itself hold slashes, so whatever follows a colon in the first part counts as one, unless it is a port.
+_PASSWORD = re.compile(r"[^/:\[]*:(?!\d{1,5}(/|$))")
 
 
 def scheme_of(spelling: str) -> str:
@@ -91,7 +91,7 @@ def _parse_folder(text: str) -> Location:
 def _parse_url(scheme: str, rest: str) -> Location:
     if _PASSWORD.match(rest):
         raise SettingsError(
-            "The location holds a password, which would be written into every row. "
+            "The location seems to hold a password, which would be written into every row. "
             f"Put it in an Airflow connection, and name that: {scheme}://conn_id@bucket/prefix."
         )
     if "?" in rest:

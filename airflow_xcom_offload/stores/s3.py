@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from obstore.store import S3Store as Client
+
 from airflow_xcom_offload.errors import MissingObjectError, OffloadError, StorageError
 from airflow_xcom_offload.stores.base import Buffer, Entry, Store, Upload
 from airflow_xcom_offload.stores.location import Location
-from airflow_xcom_offload.stores.s3_client import Bucket, Client, Kind, RequestFailed
+from airflow_xcom_offload.stores.s3_client import Bucket, Kind, RequestFailed
 from airflow_xcom_offload.stores.streaming import StreamedUpload
 
 T = TypeVar("T")
@@ -19,6 +21,8 @@ _PART_SIZE = 11 << 20
 _MAX_SIZE = 10_000 * _PART_SIZE
 _PARTS_IN_FLIGHT = 5
 _KEYS_PER_DELETE = 1000
+#: Large enough that the GIL is seldom needed, small enough to be copied while it is in the CPU's cache.
+_CHUNK_SIZE = 512 << 10
 
 
 class S3Store(Store):
@@ -47,25 +51,35 @@ class S3Store(Store):
         return StreamedUpload(lambda data: self.put(key, data), lambda pieces: self._send(key, pieces))
 
     def read(self, key: str, start: int, end: int) -> Buffer:
+        path = self._path(key)
         if end <= start:
             return b""
-        return self._read(key, start, end, lambda response: memoryview(response.bytes()))
+        try:
+            return self._run("read", key, lambda client: memoryview(client.get_range(path, start=start, end=end)))
+        except RequestFailed as error:
+            if not error.failure.range_not_served:
+                raise
+            if error.failure.status == 416:
+                return b""
+        # Some servers answer as if there were no range when it covers the whole object, or the object is empty.
+        return self._run("read", key, lambda client: memoryview(client.get(path).bytes())[start:end])
 
     def read_into(self, key: str, start: int, target: memoryview) -> int:
-        def fill(response: Any) -> memoryview:
+        def fill(client: Client) -> int:
             filled = 0
-            # Chunks as they come from the socket: gathering them first would copy every byte once more.
-            for chunk in response.stream(min_chunk_size=0):
+            for chunk in client.get(self._path(key), options={"range": (start, start + len(target))}).stream(
+                _CHUNK_SIZE
+            ):
                 target[filled : filled + len(chunk)] = memoryview(chunk)
                 filled += len(chunk)
-            return target[:filled]
+            return filled
 
-        if not target:
-            return 0
-        data = self._read(key, start, start + len(target), fill)
-        if not (isinstance(data, memoryview) and data.obj is target.obj):
-            target[: len(data)] = data
-        return len(data)
+        try:
+            return self._run("read", key, fill) if target else 0
+        except RequestFailed as error:
+            if not error.failure.range_not_served:
+                raise
+        return super().read_into(key, start, target)
 
     def size(self, key: str) -> int:
         try:
@@ -124,18 +138,6 @@ class S3Store(Store):
         except OffloadError as error:
             return None if len(keys) == 1 and isinstance(error, MissingObjectError) else error
         return None
-
-    def _read(self, key: str, start: int, end: int, collect: Callable[[Any], Buffer]) -> Buffer:
-        path = self._path(key)
-        try:
-            return self._run("read", key, lambda client: collect(client.get(path, options={"range": (start, end)})))
-        except RequestFailed as error:
-            if error.failure.status == 416:
-                return b""
-            if error.failure.code != "NotPartial":
-                raise
-        # Some servers answer as if there were no range when it covers the whole object, or the object is empty.
-        return self._run("read", key, lambda client: memoryview(client.get(path).bytes())[start:end])
 
     def _send(self, key: str, pieces: Iterator[Buffer]) -> None:
         sent = 0

@@ -40,6 +40,11 @@ class Keys(NamedTuple):
     secret_key: str
     token: str | None
 
+    @classmethod
+    def tidy(cls, access_key: str, secret_key: str, token: str | None) -> Keys:
+        """Keys read from a file or pasted into a form often end in a line break, which no header can hold."""
+        return cls(access_key.strip(), secret_key.strip(), (token or "").strip() or None)
+
 
 @dataclass(frozen=True)
 class Access:
@@ -84,11 +89,11 @@ def _from_plain_keys(extra: dict[str, Any], bucket: str) -> Access | None:
         key, secret, token = (extra.get(name) for name in _KEY_EXTRAS)
     else:
         key, secret, token = (env(name.upper()) for name in _KEY_EXTRAS)
-    region = extra.get("region_name") or env("AWS_DEFAULT_REGION") or "us-east-1"
+    region = (extra.get("region_name") or env("AWS_DEFAULT_REGION") or "us-east-1").strip()
     endpoint = extra.get("endpoint_url") or env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL")
     if not (key and secret and (endpoint or _COMMERCIAL_REGION.fullmatch(region))):
         return None
-    keys = Keys(key, secret, token or None)
+    keys = Keys.tidy(key, secret, token)
     return Access(
         keys=lambda: keys,
         region=region,
@@ -152,7 +157,7 @@ def _from_session(
     def current_keys() -> Keys:
         with using_connection(conn_id):
             frozen = credentials.get_frozen_credentials()  # type: ignore[union-attr]
-        return Keys(frozen.access_key, frozen.secret_key, frozen.token or None)
+        return Keys.tidy(frozen.access_key, frozen.secret_key, frozen.token)
 
     region = (client.meta.region_name or "aws-global").replace("aws-global", "us-east-1")
     url = client.meta.endpoint_url.replace("://s3.amazonaws.com", f"://s3.{region}.amazonaws.com")
@@ -186,7 +191,8 @@ def _verify(setting: bool | str | None, ca_bundle: str | None) -> bool | str:
 
 def _checked_endpoint(url: str) -> str:
     url = url.strip().rstrip("/")
-    if not re.fullmatch(r"https?://(\w[\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w./~-]*)?", url, re.I | re.A):
+    parts = re.fullmatch(r"https?://(?:\w[\w.-]*|\[[0-9a-f:]+\])(?::(\d+))?(/[\w./~-]*)?", url, re.I | re.A)
+    if not parts or int(parts[1] or 0) > 65535:
         raise SettingsError("The S3 endpoint_url is not a plain address. Write it as https://host or http://host:port.")
     return url
 

@@ -80,6 +80,14 @@ class Bucket:
             return request(client)
         except (BaseError, OSError, ValueError) as error:
             failure = Failure.of(error)
+        except BaseException as error:
+            # obstore panics when it cannot build a request, and a panic would slip past `except Exception`.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise SettingsError(
+                f"Cannot {what}: the keys, region, endpoint or storage_options cannot be put in a request "
+                f"({describe(error)}). Look for stray characters in them."
+            ) from None
         # Raised outside the handler, so that obstore's error is not chained to it.
         reason = failure.explain(self._location.bucket, access.endpoint, identity_of(self._location.conn_id))
         raise RequestFailed(f"Cannot {what}: {reason}", failure)

@@ -29,9 +29,11 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException) -> Failure:
         text = str(error)
-        if "BareRedirect" in text:
+        # A DAG may be called Timeout, so words are looked for outside paths and URLs.
+        words = re.sub(r"(?<!\S)\S*/\S*", "…", text)
+        if "BareRedirect" in words:
             return cls(301, "PermanentRedirect", "the bucket is in another region")
-        if "NotPartial" in text:
+        if "NotPartial" in words:
             return cls(200, "NotPartial", "the server ignored the range")
         if one_key := re.search(r"DeleteObjects request failed for key .*: (.*) \(code: (\w+)\)", text):
             return cls(200, one_key[2], one_key[1])
@@ -39,8 +41,8 @@ class Failure(NamedTuple):
         code = _first(r"<Code>([\w.]+)</Code>", text)
         if status or code:
             return cls(int(status or 500), code, _first(r"<Message>([^<]{1,400})", text).rstrip("."))
-        causes = (cause for pattern, cause in _NETWORK_CAUSES.items() if re.search(pattern, text))
-        return cls(0, "", next(causes, re.sub(r"\w+://\S+", "…", text.partition("\n")[0])[:300]))
+        causes = (cause for pattern, cause in _NETWORK_CAUSES.items() if re.search(pattern, words))
+        return cls(0, "", next(causes, words.partition("\n")[0][:300]))
 
     @property
     def timed_out(self) -> bool:
@@ -55,6 +57,10 @@ class Failure(NamedTuple):
         return self.status == 404 and self.code in ("NoSuchKey", "")
 
     @property
+    def range_not_served(self) -> bool:
+        return self.status == 416 or self.code == "NotPartial"
+
+    @property
     def denied(self) -> bool:
         return self.status in (401, 403) or self.code in _BAD_KEYS or self.code == "AccessDenied"
 
@@ -64,7 +70,7 @@ class Failure(NamedTuple):
         return self.code in _WRONG_REGION or (self.status == 400 and not self.code)
 
     def explain(self, bucket: str, endpoint: str, identity: str) -> str:
-        answer = ": ".join(filter(None, (self.code or (self.status and f"HTTP {self.status}"), self.message)))
+        answer = ": ".join(filter(None, (self.code or (f"HTTP {self.status}" if self.status else ""), self.message)))
         if self.code == "NoSuchBucket":
             return f"the bucket {bucket!r} does not exist at {endpoint}. Create it, or correct the location."
         if self.code in _BAD_KEYS:

@@ -24,6 +24,7 @@ class StreamedUpload(Upload):
         self._put, self._send = put, send
         self._pieces: list[Buffer] = []
         self._size = 0
+        #: Batches of pieces, and then True to commit or False to abort.
         self._batches: SimpleQueue[list[Buffer] | bool] = SimpleQueue()
         self._room = threading.Semaphore(1)
         self._sender: threading.Thread | None = None

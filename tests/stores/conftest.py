@@ -1,5 +1,9 @@
+import json
+import os
 import random
+import signal
 import uuid
+import warnings
 from contextlib import ExitStack
 
 import pytest
@@ -41,3 +45,38 @@ def proxied(monkeypatch):
             return proxy, behind
 
         yield start
+
+
+def in_forked_child(work):
+    """Return the text of what ``work`` returns or raises in a fork, or ``killed``, which a hang also ends in."""
+    reading, writing = os.pipe()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if not pid:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os.write(writing, str(work()).encode())
+        except BaseException as error:
+            os.write(writing, f"{type(error).__name__}: {error}".encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        answer = pipe.read()
+    os.waitpid(pid, 0)
+    return answer or "killed"
+
+
+@pytest.fixture
+def connection(monkeypatch):
+    """Define an Airflow connection under a new name, and return the name."""
+
+    def define(conn_type, login=None, password=None, host=None, **extra):
+        conn_id = f"conn_{uuid.uuid4().hex}"
+        fields = {"conn_type": conn_type, "login": login, "password": password, "host": host, "extra": extra}
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
+        return conn_id
+
+    return define

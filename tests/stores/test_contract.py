@@ -75,7 +75,14 @@ def test_large_upload_appears_whole_and_only_on_commit(store):
     assert target.obj == data
 
 
-@pytest.mark.parametrize("size", [10, 13 * MIB])
+@pytest.mark.parametrize("mebibytes", [11, 16])
+def test_upload_may_end_exactly_where_a_part_does(store, mebibytes):
+    with store.upload("a") as upload:
+        upload.write(bytes(mebibytes * MIB))
+    assert store.size("a") == mebibytes * MIB
+
+
+@pytest.mark.parametrize("size", [10, 18 * MIB])
 def test_aborted_upload_leaves_nothing(store, size):
     upload = store.upload("a/b")
     upload.write(bytes(size))

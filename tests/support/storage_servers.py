@@ -59,7 +59,9 @@ class Server:
     @property
     def env(self):
         """The environment that defines the connection."""
-        return {f"AIRFLOW_CONN_{self.conn_id.upper()}": json.dumps(self.connection)}
+        # Whatever its endpoint, gcsfs would ask Google's own gRPC service what kind of bucket this is.
+        quiet = {"GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"} if self.scheme == "gs" else {}
+        return {**quiet, f"AIRFLOW_CONN_{self.conn_id.upper()}": json.dumps(self.connection)}
 
     def through(self, endpoint, conn_id=None):
         """The same server behind a proxy. Stores are cached by location, so the connection gets a new name."""
@@ -147,7 +149,7 @@ osd pool default pgp num = 1
 osd pool default pg autoscale mode = off
 osd crush chooseleaf type = 0
 rgw data = {home}
-rgw frontends = beast endpoint=127.0.0.1:{port}
+rgw frontends = beast endpoint=127.0.0.1:{port} tcp_nodelay=1
 rgw thread pool size = 32
 rgw gc obj min wait = 0
 rgw gc processor period = 10

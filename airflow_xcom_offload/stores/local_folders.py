@@ -11,7 +11,6 @@ from contextlib import suppress
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 # With setgid, whatever is made inside belongs to the folder's group and not to its maker's.
 _FOLDER_MODE = 0o2770
-FILE_MODE = 0o660
 
 
 class FolderChain:

@@ -1,0 +1,167 @@
+import subprocess
+import sys
+import traceback
+
+import pytest
+
+from airflow_xcom_offload.errors import MissingObjectError, SettingsError, StorageError
+from airflow_xcom_offload.stores.location import Location
+from tests.stores.conftest import MIB, fresh, service, store_at
+
+FOR_EVER = float("inf")
+
+
+def upload(store, key, mebibytes):
+    with store.upload(key) as writing:
+        for _ in range(mebibytes):
+            writing.write(bytes(MIB))
+
+
+@pytest.mark.parametrize("name", ["moto", service("ceph")])
+@pytest.mark.parametrize("failing", ["partNumber=1&", "partNumber=2&", "POST.*uploadId", "the caller"])
+def test_failed_multipart_upload_is_aborted(request, proxied, name, failing):
+    server = request.getfixturevalue(name)
+    proxy, behind = proxied(server)
+    store = store_at(fresh(behind))
+    proxy.inject("status", on=failing, status=400, code="BadDigest")
+    with pytest.raises((StorageError, ZeroDivisionError)), store.upload("a") as writing:
+        for _ in range(80 if "1&" in failing else 13):
+            writing.write(bytes(MIB))
+        if failing == "the caller":
+            raise ZeroDivisionError
+    assert any("uploads" in request.target for request in proxy.requests)
+    unfinished = server.boto3_client().list_multipart_uploads(Bucket=server.bucket, Prefix=store.location.prefix)
+    assert (unfinished.get("Uploads", []), list(store.list())) == ([], [])
+
+
+def test_slow_upload_outlasts_the_timeout(moto, proxied):
+    proxy, behind = proxied(moto, bandwidth=200_000)
+    store = store_at(fresh(behind), timeout=0.1)
+    store.put("a", bytes(60_000))
+    proxy.bandwidth = 30 * MIB
+    upload(store, "b", 12)
+    assert sorted(entry.size for entry in store_at(store.location.url.replace("//", "//moto@")).list()) == [
+        60_000,
+        12 * MIB,
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"server_side_encryption": "aws:kms", "sse_kms_key_id": "the-key"},
+        {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "the-key"},
+        {"s3": {"aws_sse_kms_key_id": "the-key"}, "gs": {"kms_key_name": "other"}},
+    ],
+)
+def test_every_kind_of_write_is_encrypted(moto, options):
+    store = store_at(fresh(moto), **options)
+    store.put("put", b"x")
+    upload(store, "parts", 9)
+    store.copy("put", "copy")
+    client = moto.boto3_client()
+    for key in ("put", "parts", "copy"):
+        head = client.head_object(Bucket=moto.bucket, Key=f"{store.location.prefix}/{key}")
+        assert (head["ServerSideEncryption"], head["SSEKMSKeyId"]) == ("aws:kms", "the-key")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"StorageClass": "GLACIER"}, "'StorageClass', which s3:// locations do not take"),
+        ({"s33": {"sse_kms_key_id": "k"}}, "'s33'"),
+        ({"server_side_encryption": "AES256", "sse_kms_key_id": "k"}, "must be 'aws:kms'"),
+        ({"server_side_encryption": "rot13"}, "rot13"),
+        ({"sse_kms_key_id": None}, "must be text"),
+        ({"timeout": "soon"}, "positive number"),
+    ],
+)
+def test_option_that_would_have_no_effect_is_refused(moto, options, reason):
+    with pytest.raises(SettingsError, match=reason):
+        store_at(fresh(moto), **options).put("a", b"x")
+
+
+@pytest.mark.parametrize("first", [lambda store: store.put("a", b"x"), lambda store: upload(store, "a", 9)])
+@pytest.mark.parametrize(("status", "code"), [(301, "PermanentRedirect"), (400, "AuthorizationHeaderMalformed")])
+def test_bucket_in_another_region_is_found(moto, proxied, first, status, code):
+    proxy, behind = proxied(moto)
+    store = store_at(fresh(behind))
+    proxy.inject("status", on="^(PUT|POST)", status=status, code=code)
+    proxy.inject("status", on="^HEAD /xcom$", status=403, headers={"x-amz-bucket-region": "eu-north-1"})
+    first(store)
+    assert store.size("a")
+    regions = [request.headers["authorization"].split("/")[2] for request in proxy.requests[:1] + proxy.requests[2:]]
+    assert (regions[0], set(regions[1:])) == ("us-east-1", {"eu-north-1"})
+
+
+def test_object_too_large_for_one_copy_request_is_still_copied(moto, proxied):
+    proxy, behind = proxied(moto)
+    store = store_at(fresh(behind))
+    upload(store, "a", 9)
+    proxy.inject("status", status=400, code="InvalidRequest")
+    store.copy("a", "b")
+    assert store.size("b") == 9 * MIB
+
+
+def test_many_objects_are_deleted_a_thousand_a_request(moto, proxied):
+    proxy, behind = proxied(moto)
+    assert store_at(fresh(behind)).delete([f"key{number}" for number in range(1500)]) == {}
+    assert len(proxy.requests) == 2
+
+
+def test_delete_names_exactly_the_objects_that_stay(moto, proxied):
+    proxy, behind = proxied(moto)
+    store = store_at(fresh(behind))
+    for key in "abc":
+        store.put(key, b"x")
+    proxy.inject("status", on=r"\?delete|DELETE .*/b$", status=403, code="AccessDenied", times=FOR_EVER)
+    assert list(store.delete(["a", "b", "c"])) == [entry.key for entry in store.list()] == ["b"]
+
+
+@pytest.mark.service
+def test_long_listing_is_complete(ceph):
+    store = store_at(fresh(ceph))
+    keys = [f"key{number:04}" for number in range(1010)]
+    for key in keys:
+        store.put(key, b"")
+    assert sorted(entry.key for entry in store.list()) == keys
+    assert (store.delete(keys), list(store.list())) == ({}, [])
+
+
+def test_token_that_the_server_quotes_reaches_no_message(moto, proxied):
+    proxy, behind = proxied(moto)
+    quoted = "x-amz-security-token:" + "hunter" * 2
+    proxy.inject("status", status=403, code=f"SignatureDoesNotMatch</Code><Request>{quoted}</Request><Code>")
+    with pytest.raises(StorageError, match="wrong or expired") as caught:
+        store_at(fresh(behind)).put("a", b"x")
+    assert "hunterhunter" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_words_in_a_key_are_not_taken_for_the_servers_answer(moto):
+    with pytest.raises(MissingObjectError):
+        store_at(fresh(moto)).read("BareRedirect/NotPartial/Timeout", 0, 1)
+
+
+def test_object_with_too_many_parts_is_refused(moto, monkeypatch):
+    monkeypatch.setattr("airflow_xcom_offload.stores.s3._MAX_SIZE", 9 * MIB)
+    with pytest.raises(StorageError, match="Split the value"):
+        upload(store_at(fresh(moto)), "a", 10)
+
+
+def test_refused_connection_says_so(connection):
+    conn_id = connection("aws", "key", "secret", endpoint_url="http://127.0.0.1:9")
+    with pytest.raises(StorageError, match=r"127.0.0.1:9 kept failing \(the connection was refused"):
+        store_at(f"s3://{conn_id}@xcom", timeout=0.5).put("a", b"x")
+
+
+def test_plain_keys_need_neither_boto3_nor_the_provider(moto):
+    path = fresh(moto)
+    program = f"""
+import sys
+from airflow_xcom_offload.stores import Location, open_store
+open_store({Location.parse(path)!r}, {{}}).put("a", b"x")
+print("loaded:", [name for name in sys.modules if name.startswith(("boto", "airflow.providers.amazon.aws"))])
+"""
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "loaded: []" in output
+    assert store_at(path).size("a") == 1

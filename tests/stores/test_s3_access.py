@@ -1,0 +1,249 @@
+"""We reach S3 where, and as whom, Airflow's hook and boto3 would."""
+
+import ipaddress
+import json
+import re
+import time
+import uuid
+from datetime import datetime, timedelta, timezone
+
+import boto3
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from airflow_xcom_offload.errors import SettingsError, StorageError
+from airflow_xcom_offload.stores.s3_access import find_access
+from tests.stores import identity_servers
+from tests.stores.conftest import store_at
+from tests.support.proxy import Proxy
+
+ROLE = "arn:aws:iam::123456789012:role/writer"
+AMBIENT = {"AWS_ACCESS_KEY_ID": "ambient", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "ambient-token"}
+KEYS = {"login": "login", "password": "secret"}
+CONFIG = f"""
+[profile work]
+aws_access_key_id = work
+aws_secret_access_key = secret
+region = eu-west-3
+[profile chained]
+role_arn = {ROLE}
+source_profile = work
+"""
+
+
+@pytest.fixture
+def cloud(monkeypatch, tmp_path):
+    """Everything that AWS clients could call is here."""
+    (tmp_path / "config").write_text(CONFIG)
+    (tmp_path / "token").write_text("eks-pod")
+    with identity_servers.cloud() as state:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", state.url)
+        monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", f"{state.url}/sts")
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", state.url)
+
+        def set_env(variables):
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value.format(url=state.url, tmp=tmp_path))
+
+        state.set_env = set_env
+        yield state
+
+
+def signature(write):
+    """Key id, region and session token of a request."""
+    key, region = re.search(r"Credential=(.*?)/\d+/(.*?)/", write.headers["Authorization"]).groups()
+    return key, region, write.headers["X-Amz-Security-Token"]
+
+
+def write_twice(cloud, conn_id, client):
+    """Write as we do and as a boto3 client does, check that they agree, and return the key id."""
+    prefix = uuid.uuid4().hex
+    store_at(f"s3://{conn_id or ''}@lake/{prefix}").put("a", b"x")
+    client.put_object(Bucket="lake", Key=f"{prefix}/a", Body=b"x")
+    ours, theirs = cloud.writes
+    assert (ours.path, signature(ours)) == (theirs.path, signature(theirs))
+    return signature(ours)[0]
+
+
+MACHINES = {
+    "ambient": AMBIENT | {"AWS_DEFAULT_REGION": "ap-south-1", "AWS_ENDPOINT_URL_S3": "{url}/s3-only"},
+    "work": {"AWS_CONFIG_FILE": "{tmp}/config", "AWS_PROFILE": "work"},
+    "writer-for-work": {"AWS_CONFIG_FILE": "{tmp}/config", "AWS_PROFILE": "chained"},
+    "writer-for-eks-pod": {"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": "{tmp}/token"},
+    "container": {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "{url}/container"},
+    "instance": {"AWS_EC2_METADATA_DISABLED": "false"},
+}
+
+
+@pytest.mark.parametrize("identity", MACHINES)
+def test_without_a_connection_we_are_who_boto3_is(cloud, identity):
+    cloud.set_env(MACHINES[identity])
+    assert write_twice(cloud, None, boto3.Session().client("s3")) == identity
+
+
+@pytest.mark.service
+@pytest.mark.parametrize(
+    ("fields", "env", "identity"),
+    [
+        (KEYS, AMBIENT | {"AWS_DEFAULT_REGION": "ap-south-1"}, "login"),
+        (KEYS | {"aws_session_token": "mine", "region_name": "eu-west-1"}, AMBIENT, "login"),
+        (KEYS | {"aws_access_key_id": "extra", "aws_secret_access_key": "secret"}, {}, "login"),
+        (KEYS, MACHINES["work"], "login"),
+        (KEYS | {"service_config": {"s3": {"endpoint_url": "{url}/own"}}}, {}, "login"),
+        (KEYS | {"endpoint_url": "{url}/own"}, {"AWS_ENDPOINT_URL_S3": "{url}/other"}, "login"),
+        ({"aws_access_key_id": "extra", "aws_secret_access_key": "secret"}, AMBIENT, "extra"),
+        ({"session_kwargs": {"aws_access_key_id": "old", "aws_secret_access_key": "secret"}}, AMBIENT, "old"),
+        ({"login": "no-password"}, AMBIENT, "ambient"),
+        ({}, MACHINES["container"], "container"),
+        ({"profile_name": "work"}, AMBIENT | {"AWS_CONFIG_FILE": "{tmp}/config"}, "work"),
+        (KEYS | {"role_arn": ROLE, "region_name": "eu-west-1"}, AMBIENT, "writer-for-login"),
+        ({"role_arn": ROLE}, MACHINES["instance"], "writer-for-instance"),
+        (
+            {
+                "role_arn": ROLE,
+                "assume_role_method": "assume_role_with_web_identity",
+                "assume_role_with_web_identity_federation": "file",
+            },
+            AMBIENT | {"AWS_WEB_IDENTITY_TOKEN_FILE": "{tmp}/token"},
+            "writer-for-eks-pod",
+        ),
+    ],
+)
+def test_with_a_connection_we_are_who_the_hook_is(cloud, connection, fields, env, identity):
+    from airflow.providers.amazon.aws.hooks.s3 import S3Hook
+
+    cloud.set_env(env)
+    conn_id = connection("aws", **json.loads(json.dumps(fields).replace("{url}", cloud.url)))
+    assert write_twice(cloud, conn_id, S3Hook(conn_id).get_conn()) == identity
+
+
+def test_connection_keys_are_not_mixed_with_the_machines(cloud, connection):
+    cloud.set_env(AMBIENT | {"AWS_ENDPOINT_URL_S3": "{url}/other", "AWS_REGION": "sa-east-1"})
+    store_at(f"s3://{connection('aws', **KEYS, endpoint_url=cloud.url)}@lake").put("a", b"x")
+    assert [(write.path, signature(write)) for write in cloud.writes] == [("/lake/a", ("login", "us-east-1", None))]
+
+
+@pytest.mark.parametrize("role", [False, pytest.param(True, marks=pytest.mark.service)])
+def test_keys_are_renewed_during_a_long_task(cloud, connection, role):
+    cloud.set_env(MACHINES["container"])
+    cloud.lifetime = timedelta(minutes=5)
+    store = store_at(f"s3://{connection('aws', **(KEYS | {'role_arn': ROLE} if role else {}))}@lake")
+    store.put("a", b"x")
+    cloud.generation = "-renewed"
+    time.sleep(0.15)  # obstore keeps any keys for a tenth of a second.
+    store.put("b", b"x")
+    assert [signature(write)[0].endswith("-renewed") for write in cloud.writes] == [False, True]
+
+
+def test_no_credentials_is_an_error_and_not_anonymous_access(cloud):
+    with pytest.raises(SettingsError, match="No AWS credentials"):
+        store_at("s3://lake/nobody")
+
+
+def test_unsigned_requests_can_be_asked_for(cloud, connection):
+    store_at(f"s3://{connection('aws', config_kwargs={'signature_version': 'unsigned'})}@lake").put("a", b"x")
+    assert [write.headers["Authorization"] for write in cloud.writes] == [None]
+
+
+class Captured(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("bucket", "region", "config", "env"),
+    [
+        ("lake", "eu-west-1", None, {}),
+        ("my.lake", "eu-west-1", None, {}),
+        ("lake", "cn-north-1", None, {}),
+        ("lake", "us-gov-west-1", None, {"AWS_USE_FIPS_ENDPOINT": "true"}),
+        ("lake", "eu-west-1", None, {"AWS_USE_DUALSTACK_ENDPOINT": "true"}),
+        ("lake", "eu-west-1", {"s3": {"addressing_style": "path"}}, {}),
+        ("lake", "eu-west-1", {"s3": {"use_accelerate_endpoint": True}}, {}),
+        ("lake", "eu-west-1", {"s3": {"addressing_style": "virtual"}}, {"AWS_ENDPOINT_URL": "https://s3.invalid"}),
+        ("lake", "eu-west-1", {"read_timeout": 5}, {"AWS_ENDPOINT_URL": "https://s3.invalid"}),
+    ],
+)
+def test_address_is_the_one_that_boto3_would_call(connection, monkeypatch, bucket, region, config, env):
+    """Nothing is sent: we only work out the address, and boto3 is stopped before it signs."""
+    from botocore.config import Config
+
+    def capture(request, **_):
+        raise Captured(request.url)
+
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    client = boto3.Session("login", "secret").client("s3", region, config=Config(**config or {}))
+    client.meta.events.register_first("request-created.s3", capture)
+    with pytest.raises(Captured) as theirs:
+        client.head_object(Bucket=bucket, Key="a")
+    conn_id = connection("aws", **KEYS, region_name=region, **({"config_kwargs": config} if config else {}))
+    assert f"{find_access(conn_id, bucket).bucket_url(bucket)}/a" == str(theirs.value)
+
+
+@pytest.mark.parametrize("source", ["connection", "environment"])
+def test_proxy_and_virtual_addressing_are_honoured(cloud, connection, monkeypatch, source):
+    config = {"s3": {"addressing_style": "virtual"}}
+    with Proxy(cloud.url) as proxy:
+        if source == "connection":
+            config["proxies"] = {"http": proxy.endpoint}
+        else:
+            monkeypatch.setenv("HTTP_PROXY", proxy.endpoint)
+            monkeypatch.setenv("NO_PROXY", "")
+            monkeypatch.setenv("no_proxy", "")
+        conn_id = connection("aws", **KEYS, endpoint_url="http://localhost:9", config_kwargs=config)
+        store_at(f"s3://{conn_id}@lake").put("a", b"x")
+    assert [str(request) for request in proxy.requests] == ["PUT http://lake.localhost:9/a"]
+
+
+def self_signed(path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(certificate.public_bytes(pem) + private)
+    return str(path)
+
+
+def test_certificates_are_checked_as_the_connection_says(connection, tmp_path, monkeypatch):
+    certificate = self_signed(tmp_path / "server.pem")
+    with identity_servers.cloud(certificate) as server:
+
+        def write(**extra):
+            conn_id = connection("aws", **KEYS, endpoint_url=server.url, **extra)
+            store_at(f"s3://{conn_id}@lake", timeout=1).put("a", b"x")
+
+        with pytest.raises(StorageError, match="certificate is not trusted"):
+            write()
+        with pytest.raises(SettingsError, match=r"absent\.pem"):
+            write(verify=str(tmp_path / "absent.pem"))
+        write(verify=False)
+        write(verify=certificate)
+        monkeypatch.setenv("AWS_CA_BUNDLE", certificate)
+        write()
+        assert len(server.writes) == 3
+
+
+@pytest.mark.parametrize("endpoint", ["minio:9000", "http://me:hunter2@127.0.0.1:9", "http://127.0.0.1:99999"])
+def test_bad_endpoint_is_refused_without_being_shown(connection, endpoint):
+    with pytest.raises(SettingsError, match="endpoint_url") as caught:
+        store_at(f"s3://{connection('aws', **KEYS, endpoint_url=endpoint)}@lake").put("a", b"x")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("login", ["login\n", " login "])
+def test_key_pasted_with_spaces_around_it_works(cloud, connection, login):
+    store_at(f"s3://{connection('aws', login, 'secret')}@lake").put("a", b"x")
+    assert signature(cloud.writes[0])[0] == "login"
+
+
+def test_key_that_no_header_can_hold_is_a_settings_error(cloud, connection):
+    conn_id = connection("aws", "log\nin", "secret")
+    with pytest.raises(SettingsError, match="stray characters"):
+        store_at(f"s3://{conn_id}@lake").put("a", b"x")
