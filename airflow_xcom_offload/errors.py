@@ -53,6 +53,10 @@ class InvalidRowError(OffloadError):
     """A row was edited, is of an unknown version, or points outside the configured locations."""
 
 
+class UnknownVersionError(InvalidRowError):
+    """A row is in a format that this release does not read."""
+
+
 class MissingDependencyError(OffloadError):
     """A library or codec that the value or store needs is not installed."""
 

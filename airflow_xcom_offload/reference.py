@@ -11,7 +11,7 @@ import msgspec
 import xxhash
 
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
-from airflow_xcom_offload.errors import DamagedDataError, InvalidRowError
+from airflow_xcom_offload.errors import DamagedDataError, InvalidRowError, UnknownVersionError
 from airflow_xcom_offload.objects import StoredObject
 from airflow_xcom_offload.origin import Origin
 
@@ -111,7 +111,7 @@ def parse(row: Any) -> Reference | Inline | None:
     about = f"The XCom row from {row[DATA].get('from')}" if type(row.get(DATA)) is dict else "An XCom row"
     version = row.get(VERSION)
     if type(version) is int and version != FORMAT_VERSION:
-        raise InvalidRowError(
+        raise UnknownVersionError(
             f"{about} is in format version {version}, and this release reads version {FORMAT_VERSION}. "
             "Upgrade airflow-xcom-offload here."
         )
