@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_xcom_offload.errors import MissingObjectError, StorageError
@@ -100,8 +100,8 @@ class Store(ABC):
     def delete(self, keys: Sequence[str]) -> dict[str, str]:
         """Remove objects, and return the reason for each one that is still there. An absent object counts as gone."""
 
-    def remove_empty_folders(self, before: float) -> int:
-        """Remove empty folders last changed before a time, and return how many. Object stores have no folders."""
+    def remove_empty_folders(self, before: float, wanted: Callable[[str], bool] = bool) -> int:
+        """Remove the wanted empty folders last changed before a time, and return how many. Buckets have none."""
         return 0
 
     def _copy_through_here(self, source: str, target: str) -> None:

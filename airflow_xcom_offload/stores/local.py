@@ -7,7 +7,7 @@ import logging
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -96,10 +96,18 @@ class LocalStore(Store):
                 chain.remove_if_empty()
         return failures
 
-    def remove_empty_folders(self, before: float) -> int:
-        old = [key for key, status in self._walk("") if stat.S_ISDIR(status.st_mode) and status.st_mtime < before]
+    def remove_empty_folders(self, before: float, wanted: Callable[[str], bool] = bool) -> int:
+        old, occupied = [], set()
+        for key, status in self._walk(""):
+            if stat.S_ISDIR(status.st_mode) and status.st_mtime < before and wanted(key):
+                old.append(key)
+            else:
+                occupied.add(key.rpartition("/")[0])
         removed = 0
         for key in reversed(old):  # Children first.
+            if key in occupied:
+                occupied.add(key.rpartition("/")[0])
+                continue
             *parents, name = key.split("/")
             with suppress(OSError), closing(FolderChain(self._root, parents)) as chain:
                 os.rmdir(name, dir_fd=chain.fd)
