@@ -9,6 +9,10 @@ _HOMES = {
     "OffloadXCom": "backend",
     "Reference": "switch_back",
     "Inline": "switch_back",
+    "fetch": "lookup",
+    "offload": "offloading",
+    "lazy": "stored_table",
+    "StoredTable": "stored_table",
     "Codec": "codecs.contract",
     "OffloadError": "errors",
     "ClassNotAllowedError": "errors",
@@ -19,6 +23,7 @@ _HOMES = {
     "MissingObjectError": "errors",
     "SettingsError": "errors",
     "StorageError": "errors",
+    "UnknownVersionError": "errors",
     "UnsupportedValueError": "errors",
     "XComNotFoundError": "errors",
 }

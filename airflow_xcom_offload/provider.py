@@ -15,5 +15,6 @@ def get_provider_info() -> dict[str, Any]:
         "name": "XCom offload",
         "description": "Keeps small XComs in the database and moves large ones to object storage.",
         "versions": [__version__],
+        "cli": ["airflow_xcom_offload.compat.command.get_cli_commands"],
         "config": {SECTION: {"description": "Where and when XCom values leave the database.", "options": options}},
     }

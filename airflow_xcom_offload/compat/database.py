@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from airflow_xcom_offload.compat.connections import describe
-from airflow_xcom_offload.errors import DatabaseError
+from airflow_xcom_offload.errors import DatabaseError, SettingsError
 
 _PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 _ROWS_AT_ONCE = 500
@@ -31,7 +31,7 @@ def as_server() -> Iterator[None]:
     was_unset = _PROCESS_CONTEXT not in os.environ
     os.environ.setdefault(_PROCESS_CONTEXT, "server")
     try:
-        import_module("airflow.models.xcom")
+        _start_airflow()
         yield
     finally:
         if was_unset:
@@ -71,6 +71,14 @@ def stream(*queries: Any) -> Iterator[Any]:
         for query in queries:
             for rows in streaming.execute(query).partitions(_ROWS_AT_ONCE):
                 yield from rows
+
+
+def _start_airflow() -> None:
+    try:
+        import_module("airflow.models.xcom")
+    except Exception as error:
+        reason = " ".join(str(error).split())[:400]
+        raise SettingsError(f"Airflow does not start with this configuration: {reason}") from error
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -49,11 +49,7 @@ def find(
 ) -> Iterator[XComRow]:
     """Yield the rows at some coordinates. With ``marks``, only those that hold one; the database does the sifting."""
     wanted = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "key": key, "map_index": map_index}
-    queries = []
-    for query, _ in _queries(marks):
-        columns = query.selected_columns
-        query = query.where(*(columns[name] == value for name, value in wanted.items() if value is not None))
-        queries.append(query if earlier_attempts else query.where(columns.is_current == 1))
+    queries = list(_queries_at(wanted, marks, earlier_attempts))
     if ordered:
         rows = sa.union_all(*queries).subquery()
         queries = [sa.select(rows).order_by(*(rows.c[name] for name in (*_COORDINATES, "key")))]
@@ -73,6 +69,14 @@ def find_in_runs(runs: Sequence[RunId], marks: Sequence[bytes]) -> Iterator[XCom
     return map(_row, database.stream(*queries))
 
 
+def choices(name: str, at: Mapping[str, object], limit: int) -> list[Any]:
+    """Some of the values that one coordinate takes where the others are given; for runs, the latest."""
+    rows = sa.union_all(*_queries_at(at, (), earlier_attempts=False)).subquery()
+    order = sa.func.max(rows.c.timestamp).desc() if name == "run_id" else rows.c[name]
+    query = sa.select(rows.c[name]).group_by(rows.c[name]).order_by(order).limit(limit)
+    return [value for (value,) in database.stream(query)]
+
+
 def archives() -> list[str]:
     return sorted(name for name in database.table_names() if _OTHER_TABLE.fullmatch(name) and name not in _TABLES)
 
@@ -82,6 +86,13 @@ def archived(name: str, marks: Sequence[bytes]) -> Iterator[bytes]:
     source = database.table(name, "value")
     value, conditions = _value(source, marks)
     return (_as_bytes(stored) for (stored,) in database.stream(sa.select(value).where(*conditions)))
+
+
+def _queries_at(wanted: Mapping[str, object], marks: Sequence[bytes], earlier_attempts: bool) -> Iterator[Any]:
+    for query, _ in _queries(marks):
+        columns = query.selected_columns
+        query = query.where(*(columns[name] == value for name, value in wanted.items() if value is not None))
+        yield query if earlier_attempts else query.where(columns.is_current == 1)
 
 
 def _queries(marks: Sequence[bytes]) -> Iterator[tuple[Any, Any]]:

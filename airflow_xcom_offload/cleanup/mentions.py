@@ -1,0 +1,87 @@
+"""Which pushes the rows of the database keep alive.
+
+Any mention of a write id counts, however the location is spelled and wherever in the row it stands: in a reference,
+inside another value, in a pickle, or in the text that the UI saves.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from airflow_xcom_offload import keys, reference
+from airflow_xcom_offload.cleanup.inventory import Push
+from airflow_xcom_offload.errors import InvalidRowError, UnknownVersionError
+from airflow_xcom_offload.origin import Origin
+
+#: A row that holds none of these says nothing of our objects, so the database need not send it.
+MARKS = tuple(mark.encode() for mark in (reference.PACKAGE, keys.TABLE, keys.BUNDLE))
+
+_WRITE_ID = re.compile(rb"[0-9a-f]{32}(?![0-9a-f])")
+_ROW_CLASS = f"{reference.PACKAGE}.".encode()
+
+
+class Mentions:
+    """Remembers only the pushes that it was given, so memory does not grow with the number of rows."""
+
+    def __init__(self, pushes: Iterable[Push]) -> None:
+        self._writes = {push.write.id.encode(): push.write for push in pushes}
+        self._ids: set[str] = set()
+        self._doubtful_folders: set[str] = set()
+        self.unreadable_rows = 0
+
+    def read(self, data: bytes, origin: Origin | None) -> None:
+        """Take in a row. Raises ``UnknownVersionError``: a later format may refer to objects in another way."""
+        writes = [self._writes[found] for found in _WRITE_ID.findall(data) if found in self._writes]
+        self._ids.update(write.id for write in writes)
+        if _ROW_CLASS in data and not _is_readable(data):
+            # It may have lost some of its ids, and all that it could own lies in its task's folder.
+            self.unreadable_rows += 1
+            self._doubtful_folders.update(_task_folder(write[1:4]) for write in writes)
+            if origin:
+                self._doubtful_folders.add(_task_folder(keys.folders_of(*origin[:3])))
+
+    def names(self, push: Push) -> bool:
+        return push.write.id in self._ids and not push.is_temporary
+
+    def may_own(self, push: Push) -> bool:
+        return _task_folder(push.write[1:4]) in self._doubtful_folders
+
+
+def _task_folder(names: Iterable[str]) -> str:
+    return "/".join(names).lower()  # Some file systems ignore case.
+
+
+def _is_readable(data: bytes) -> bool:
+    """Whether all of our rows in a value can be read. Nearly always, the value is just one of them."""
+    try:
+        row = msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        row = None
+    if reference.is_ours(row):
+        return _parses(row)
+    results = []
+
+    def check(inner: dict[str, Any]) -> dict[str, Any]:
+        results.append(_parses(inner))
+        return inner
+
+    try:
+        json.loads(data, object_hook=check)
+    except (ValueError, RecursionError):
+        return False
+    return all(results)
+
+
+def _parses(row: Any) -> bool:
+    try:
+        reference.parse(row)
+    except UnknownVersionError:
+        raise
+    except InvalidRowError:
+        return False
+    return True

@@ -1,0 +1,57 @@
+"""What a sweep found and did."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from airflow_xcom_offload.cleanup.inventory import OtherInstallation, Push
+from airflow_xcom_offload.cleanup.tally import Tally
+
+
+class Kept(Enum):
+    """Why objects stay."""
+
+    IN_USE = "a row refers to them"
+    ARCHIVED = "a row in an archive table refers to them"
+    UNREADABLE_ROW = "their task has a row that cannot be read"
+    UNFINISHED_RUN = "their run is not finished"
+    RUN_EXISTS = "their run exists"
+    SHORTENED_IDS = "their key does not tell their run"
+    WRITTEN_ELSEWHERE = "their DAG's latest runs are unknown here, so a clone may be writing them"
+    TOO_YOUNG = "they are too young"
+
+
+@dataclass
+class Report:
+    orphans: list[Push] = field(default_factory=list)
+    kept: dict[Kept, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    other_installations: list[OtherInstallation] = field(default_factory=list)
+    strangers: Tally = field(default_factory=Tally)
+    #: Signs of another writer. With any, nothing is deleted.
+    signs: list[str] = field(default_factory=list)
+    deleted: Tally = field(default_factory=Tally)
+    #: The reason for each object that could not be deleted, by URI.
+    failures: dict[str, str] = field(default_factory=dict)
+    empty_folders: int = 0
+
+    @property
+    def orphaned(self) -> Tally:
+        tally = Tally()
+        tally.add(entry for push in self.orphans for entry in push.entries)
+        return tally
+
+    def summary(self) -> dict[str, Any]:
+        """The totals, as plain data."""
+        totals = {
+            "orphaned": self.orphaned,
+            "deleted": self.deleted,
+            "empty_folders_removed": self.empty_folders,
+            "kept": {reason.name.lower(): tally for reason, tally in self.kept.items()},
+            "ignored": self.strangers,
+        }
+        return dict(msgspec.to_builtins(totals))

@@ -1,0 +1,40 @@
+"""Counts of objects, and the progress of long work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.stores.base import Entry
+
+T = TypeVar("T")
+
+
+class Tally(msgspec.Struct):
+    objects: int = 0
+    size: int = 0
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.objects += 1
+            self.size += entry.size
+
+    def __str__(self) -> str:
+        return f"{counted(self.objects, 'object')} ({format_size(self.size)})"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Track(Protocol):
+    """Passes items through, and may show how far the work has come."""
+
+    def __call__(self, items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]: ...
+
+
+def untracked(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    return items

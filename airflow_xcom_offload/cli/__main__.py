@@ -1,0 +1,3 @@
+from airflow_xcom_offload.cli import main
+
+main()

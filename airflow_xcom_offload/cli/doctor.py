@@ -1,0 +1,157 @@
+"""``doctor``: checks an installation, and gives the fix for each failure."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import airflow_xcom_offload
+from airflow_xcom_offload import installation, settings
+from airflow_xcom_offload.cleanup.tally import counted
+from airflow_xcom_offload.cli.definition import Exit
+from airflow_xcom_offload.cli.misspellings import misspellings
+from airflow_xcom_offload.cli.output import Output
+from airflow_xcom_offload.compat import config, database, xcom_tables
+from airflow_xcom_offload.default_folder import why_tasks_are_remote
+from airflow_xcom_offload.errors import OffloadError, StorageError
+from airflow_xcom_offload.keys import UNCLAIMED
+from airflow_xcom_offload.options import OPTIONS, SECTION
+from airflow_xcom_offload.settings import Settings
+from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.stores.base import Store
+from airflow_xcom_offload.stores.location import Location
+
+_BACKEND = "airflow_xcom_offload.OffloadXCom"
+_SET_PATH = f"Set [{SECTION}] path to a place that every worker reaches, such as s3://conn_id@bucket/xcom."
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    #: What was found, and for a failure what to do.
+    message: str
+
+
+def run(args: Namespace, out: Output) -> Exit:
+    checks = list(out.track(_checks(), "Checking"))
+    failed = sum(check.status == "failed" for check in checks)
+    if out.is_json:
+        out.json({"ok": not failed, "checks": [check._asdict() for check in checks]})
+    else:
+        out.table([], ([c.status if c.status == "ok" else c.status.upper(), c.name, c.message] for c in checks))
+        out.line()
+        out.line(f"{counted(failed, 'check')} failed." if failed else "No check failed.")
+    return Exit.PROBLEMS if failed else Exit.OK
+
+
+def _checks() -> Iterator[Check]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(database.as_server())
+        except OffloadError as error:
+            yield Check("airflow", "failed", f"{error} (This backend is {_BACKEND}.)")
+            return
+        current = settings.current()
+        yield _backend()
+        yield from _database()
+        yield from (Check("settings", "failed", hint) for hint in misspellings())
+        if invalid := list(_invalid_settings(current)):
+            yield from invalid
+            return
+        yield Check("settings", "ok", f"Values over {format_size(current.threshold)} are offloaded.")
+        yield from _locations(current)
+
+
+def _backend() -> Check:
+    name = config.get("core", "xcom_backend")
+    if name and issubclass(pkgutil.resolve_name(name), airflow_xcom_offload.OffloadXCom):
+        return Check("backend", "ok", f"[core] xcom_backend is {name}.")
+    fix = f"Set it to {_BACKEND} for every Airflow component, then restart them."
+    return Check("backend", "failed", f"[core] xcom_backend is {name or 'empty'}, so nothing is offloaded. {fix}")
+
+
+def _database() -> Iterator[Check]:
+    try:
+        list(xcom_tables.find("", "", ""))
+    except OffloadError as error:
+        yield Check("database", "failed", str(error))
+        return
+    yield Check("database", "ok", f"{database.address()} can be read.")
+    if (stamp := installation.current_id()) == UNCLAIMED:
+        fix = "Check [core] fernet_key, and that the database can be written."
+        yield Check("installation", "failed", f"The Variable that holds the id cannot be read or set. {fix}")
+    else:
+        base_url = config.base_url() or "not set"
+        yield Check("installation", "ok", f"The id is {stamp}. Workers have it too if their base_url is {base_url}.")
+
+
+def _invalid_settings(current: Settings) -> Iterator[Check]:
+    for name in OPTIONS:
+        try:
+            getattr(current, name)
+        except OffloadError as error:
+            yield Check("settings", "failed", str(error))
+
+
+def _locations(current: Settings) -> Iterator[Check]:
+    main = current.location_for(None)
+    if main is None:
+        message = f"Large values stay in the database, because no path is set and {current.why_no_store}. {_SET_PATH}"
+        yield Check("store", "warning" if current.dag_paths else "failed", message)
+    written = dict.fromkeys(filter(None, (main, *current.dag_paths.values())))
+    for location in written:
+        yield _access(current, location, write=True)
+        if location.scheme == "file" and (reason := why_tasks_are_remote()):
+            yield _local_disk(Path(f"/{location.prefix}"), reason)
+    for location in current.locations:
+        if location not in written and (location in current.previous_paths or os.path.exists(f"/{location.prefix}")):
+            yield _access(current, location, write=False)
+
+
+def _access(current: Settings, location: Location, *, write: bool) -> Check:
+    """An earlier location is never written to, not even by this."""
+    probe = f"doctor-{os.urandom(8).hex()}"
+    try:
+        store = current.store(location)
+        if write:
+            store.put(f"{probe}/probe", probe.encode())
+        try:
+            did = _try_own_object(store, probe) if write else _try_any_object(store)
+        finally:
+            failures = store.delete([f"{probe}/probe"])
+        for key, reason in failures.items():
+            raise StorageError(f"Cannot delete {location.uri(key)}, so nothing would ever be cleaned up: {reason}")
+    except OffloadError as error:
+        return Check("store", "failed", str(error))
+    if did is None:
+        return Check("store", "warning", f"{location.url} holds nothing. Check its spelling, or stop listing it.")
+    return Check("store", "ok", f"{location.url} can be {did} and deleted from.")
+
+
+def _try_own_object(store: Store, probe: str) -> str:
+    key, advice = f"{probe}/probe", "Check for a cache or proxy in front of the store."
+    if bytes(store.read(key, 0, 100)) != probe.encode():
+        raise StorageError(f"{store.location.uri(key)} did not read back as it was written. {advice}")
+    if [entry.key for entry in store.list(probe)] != [key]:
+        raise StorageError(f"{store.location.uri(key)} was written but is not listed. {advice}")
+    return "written, read, listed"
+
+
+def _try_any_object(store: Store) -> str | None:
+    for entry in store.list():
+        store.read(entry.key, 0, 1)
+        return "listed, read"
+    return None
+
+
+def _local_disk(folder: Path, reason: str) -> Check:
+    real = folder.resolve()
+    if any(map(os.path.ismount, [real, *real.parents][:-1])):
+        message = f"{folder} is on a mounted volume, and {reason}. Make sure that every worker mounts the same one."
+        return Check("workers", "warning", message)
+    return Check("workers", "failed", f"{folder} is on this machine's own disk, but {reason}. {_SET_PATH}")

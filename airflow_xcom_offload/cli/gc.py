@@ -1,0 +1,144 @@
+"""``gc``: lists orphans, and deletes them when told to."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from airflow_xcom_offload import keys, settings
+from airflow_xcom_offload.cleanup.by_rows import RowJudge
+from airflow_xcom_offload.cleanup.durations import format_duration
+from airflow_xcom_offload.cleanup.inventory import OtherInstallation, Push, distinct_locations
+from airflow_xcom_offload.cleanup.report import Kept, Report
+from airflow_xcom_offload.cleanup.sweep import Sweep
+from airflow_xcom_offload.cleanup.tally import counted
+from airflow_xcom_offload.cli.definition import Exit
+from airflow_xcom_offload.cli.du import print_usage, usage
+from airflow_xcom_offload.cli.output import Output, minute, moment
+from airflow_xcom_offload.compat import config, database
+from airflow_xcom_offload.errors import OffloadError
+from airflow_xcom_offload.sizes import format_size
+
+_ABOUT_SIGNS = (
+    "If this database is a clone or a restored backup, or its Variables were imported, these objects may be another "
+    "database's live data. In a clone, delete the Variables that start with xcom_offload_installation. If no other "
+    "database uses them, add --only-writer."
+)
+
+
+@database.as_server()
+def run(args: Namespace, out: Output) -> Exit:
+    judge = RowJudge(out.track)
+    sweep = Sweep(
+        settings.current(),
+        judge,
+        args.older_than,
+        installations=args.installation,
+        only_writer=args.only_writer,
+        track=out.track,
+    )
+    try:
+        sweep.find()
+    except OffloadError as error:
+        raise OffloadError(f"{error} Nothing was deleted.") from error
+    try:
+        if args.delete:
+            sweep.delete()
+    finally:
+        # Even after an error or an interrupt, what was deleted must be told.
+        if out.is_json:
+            out.json(_as_json(sweep.report, judge, args))
+        else:
+            _print_findings(sweep.report, judge, args, out)
+            _print_outcome(sweep.report, args, out)
+    return Exit.PROBLEMS if sweep.report.signs or sweep.report.failures else Exit.OK
+
+
+def _as_json(report: Report, judge: RowJudge, args: Namespace) -> dict[str, Any]:
+    return {
+        "delete": args.delete,
+        "older_than_seconds": args.older_than.total_seconds(),
+        **report.summary(),
+        "signs_of_another_writer": report.signs,
+        "other_installations": [
+            {"id": o.id, "about": o.about, "holds": o.holds, "in_use": o.in_use, "last_written": moment(o.last_written)}
+            for o in report.other_installations
+        ],
+        "archive_tables": judge.archives,
+        "unreadable_rows": judge.unreadable_rows,
+        "failures": [{"uri": uri, "reason": reason} for uri, reason in report.failures.items()],
+        "orphans": list(map(_orphan, report.orphans)),
+    }
+
+
+def _orphan(push: Push) -> dict[str, Any]:
+    return {
+        **dict(zip(("dag_id", "run_id", "task_id"), map(keys.readable, push.write[1:4]), strict=True)),
+        "size": push.size,
+        "modified": moment(push.modified),
+        "uris": [push.location.uri(entry.key) for entry in push.entries],
+    }
+
+
+def _print_findings(report: Report, judge: RowJudge, args: Namespace, out: Output) -> None:
+    out.line(f"Database:  {database.address()}")
+    out.line(f"Locations: {', '.join(location.url for location in distinct_locations(settings.current()))}")
+    if report.orphans:
+        out.line()
+        print_usage(out, usage(report.orphans, 3), ("dag", "run", "task"), whole=args.all)
+    if report.kept or report.strangers.objects:
+        out.line()
+    hints = {
+        Kept.ARCHIVED: f" `airflow db drop-archived` frees them ({counted(len(judge.archives), 'table')}).",
+        Kept.UNREADABLE_ROW: " `verify` names the row.",
+        Kept.TOO_YOUNG: f" They go once they are {format_duration(args.older_than)} old.",
+    }
+    for reason in Kept:
+        if reason in report.kept:
+            out.line(f"Keeping {report.kept[reason]}: {reason.value}.{hints.get(reason, '')}")
+    if report.strangers.objects:
+        out.line(f"Ignoring {report.strangers}: their names are not ones that this backend writes.")
+    if report.other_installations:
+        out.line()
+        _print_others(report.other_installations, out)
+    out.line()
+
+
+def _print_others(others: list[OtherInstallation], out: Output) -> None:
+    rows = (
+        [
+            o.id,
+            f"{o.holds.objects:,}",
+            format_size(o.holds.size),
+            f"{o.in_use.objects:,}",
+            minute(o.last_written),
+            o.about,
+        ]
+        for o in others
+    )
+    out.table(["OTHER ID", "OBJECTS", "SIZE", "USED HERE", "LAST WRITTEN (UTC)", "WHAT IT IS"], rows, numbers=(1, 2, 3))
+    out.line("These are left alone. `gc --installation ID` sweeps one, and keeps whatever is used here.")
+    if any(other.in_use.objects and other.id != keys.UNCLAIMED for other in others):
+        out.line(
+            f"Rows here use another id. If that is your workers' id, give this command their base_url; "
+            f"here it is {config.base_url() or 'not set'}."
+        )
+
+
+def _print_outcome(report: Report, args: Namespace, out: Output) -> None:
+    if report.failures:
+        out.table(["NOT DELETED", "REASON"], report.failures.items(), whole=args.all)
+        out.line()
+    if report.signs:
+        out.line(f"Refusing to delete {report.orphaned}, because another database may be writing here:")
+        for sign in report.signs:
+            out.line(f"  - {sign}")
+        out.line(_ABOUT_SIGNS)
+    elif args.delete:
+        out.line(f"Deleted {report.deleted} and {counted(report.empty_folders, 'empty folder')}.")
+        if report.failures:
+            out.line(f"Failed to delete {counted(len(report.failures), 'object')}.")
+    elif report.orphans:
+        out.line(f"Orphans: {report.orphaned}. Nothing was deleted; add --delete to do that.")
+    else:
+        out.line(f"No orphans older than {format_duration(args.older_than)}.")

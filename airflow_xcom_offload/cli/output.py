@@ -1,0 +1,115 @@
+"""Results on standard output, and progress and complaints on standard error. Users' text is never interpreted."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timezone
+from itertools import islice
+from typing import Any, TextIO, TypeVar
+
+import msgspec
+from rich.cells import cell_len
+
+from airflow_xcom_offload.cli.definition import TABLE_LINES
+from airflow_xcom_offload.origin import Origin
+
+T = TypeVar("T")
+
+
+class Output:
+    def __init__(self, stream: TextIO, *, is_json: bool) -> None:
+        self.stream, self.is_json = stream, is_json
+        self._progress: Any = None
+
+    def json(self, data: object) -> None:
+        self._write(_as_json(data) + "\n")
+
+    def json_list(self, items: Iterable[object]) -> None:
+        """Write a list of any length, one item a line."""
+        before = "["
+        for item in items:
+            self._write(f"{before}\n{_as_json(item)}")
+            before = ","
+        self._write("[]\n" if before == "[" else "\n]\n")
+
+    def line(self, text: str = "") -> None:
+        self._write(printable(text) + "\n")
+
+    def table(
+        self,
+        header: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        *,
+        numbers: Collection[int] = (),
+        whole: bool = True,
+        indent: str = "",
+    ) -> None:
+        """Cells are never cut or wrapped, so that an id can be copied. ``numbers`` are the right-aligned columns."""
+        rows = iter(rows)
+        lines = [[printable(str(cell)) for cell in row] for row in islice(rows, None if whole else TABLE_LINES)]
+        lines = [[printable(name) for name in header], *lines] if header else lines
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        for number, cells in enumerate(lines):
+            padded = []
+            for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+                gap = " " * (width - cell_len(cell))
+                padded.append(gap + cell if column in numbers else cell + gap)
+            text = indent + "  ".join(padded).rstrip()
+            self._write(f"\x1b[1m{text}\x1b[0m\n" if header and number == 0 and self.stream.isatty() else f"{text}\n")
+        if next(rows, None) is not None:
+            self.line(f"{indent}… and more. Add --all or --output json to see everything.")
+
+    def complain(self, text: str) -> None:
+        self.end_progress()
+        self.stream.flush()
+        print(printable(text), file=sys.stderr)
+
+    def track(self, items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+        return self._tracked(items, description, total) if sys.stderr.isatty() else items
+
+    def end_progress(self) -> None:
+        if self._progress is not None:
+            self._progress.stop()
+            self._progress = None
+
+    def _tracked(self, items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+        if self._progress is None:
+            text = TextColumn("{task.description}", markup=False)
+            columns = text, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+            self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
+            self._progress.start()
+        progress = self._progress
+        task = progress.add_task(printable(description), total=total)
+        yield from progress.track(items, total=total, task_id=task)
+        progress.remove_task(task)
+
+    def _write(self, text: str) -> None:
+        self.end_progress()
+        self.stream.write(text)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def moment(time: datetime | float) -> datetime:
+    exact = time.astimezone(timezone.utc) if isinstance(time, datetime) else datetime.fromtimestamp(time, timezone.utc)
+    return datetime(*exact.timetuple()[:6], tzinfo=timezone.utc)
+
+
+def minute(time: datetime | float) -> str:
+    return f"{moment(time):%Y-%m-%d %H:%M}"
+
+
+def task_of(origin: Origin) -> str:
+    return origin.task_id + (f"[{origin.map_index}]" if origin.map_index >= 0 else "")
+
+
+def _as_json(data: object) -> str:
+    return json.dumps(data, default=msgspec.to_builtins)

@@ -1,0 +1,100 @@
+"""Clean-up from a DAG."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from airflow_xcom_offload.cleanup.durations import DEFAULT_AGE, SAFE_AGE, parse_duration
+from airflow_xcom_offload.compat.operators import BaseOperator
+from airflow_xcom_offload.errors import DatabaseError, SettingsError, StorageError
+
+if TYPE_CHECKING:
+    from airflow_xcom_offload.cleanup.report import Report
+
+_LINES_LOGGED = 50
+_SWITCH = {"true": True, "false": False}
+
+
+class SweepOperator(BaseOperator):  # type: ignore[misc]
+    """Removes the offloaded objects of DAG runs that no longer exist, and returns a summary.
+
+    A task cannot see rows, so this leaves the orphans of runs that still exist to ``airflow-xcom-offload gc``. It
+    cannot see ``db clean``'s archive tables either: the objects of an archived run are removed.
+
+    :param delete: Remove the objects. Otherwise they are only reported. Templated.
+    :param older_than: Leave younger objects alone: a ``timedelta``, or text such as ``"7d"``. Templated.
+    :param force: Allow ``older_than`` to be under a day.
+    :param only_writer: Sweep a DAG even if its latest runs are unknown here, as they would be in a clone.
+    """
+
+    template_fields: Sequence[str] = ("delete", "older_than")
+
+    def __init__(
+        self,
+        *,
+        delete: bool | str = False,
+        older_than: timedelta | str = DEFAULT_AGE,
+        force: bool = False,
+        only_writer: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.delete, self.older_than, self.force, self.only_writer = delete, older_than, force, only_writer
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        # Not at the top: every parse of the DAG's file would pay for these.
+        from airflow_xcom_offload import settings
+        from airflow_xcom_offload.cleanup.by_runs import RunJudge
+        from airflow_xcom_offload.cleanup.sweep import Sweep
+        from airflow_xcom_offload.compat import runs
+
+        delete, age = _switch("delete", self.delete), self._age()
+        task = context["ti"]
+        count = partial(runs.count_from_task, task)
+        if count(task.dag_id, [task.run_id]) != 1:
+            raise DatabaseError("Airflow does not find this task's own run, so its answers cannot be relied on.")
+        sweep = Sweep(settings.current(), RunJudge(count, only_writer=_switch("only_writer", self.only_writer)), age)
+        sweep.find()
+        try:
+            if delete:
+                sweep.delete()
+        finally:
+            self._log_report(sweep.report, delete)
+        if sweep.report.failures:
+            raise StorageError(f"Could not delete {len(sweep.report.failures):,} of the objects. The log says why.")
+        return sweep.report.summary()
+
+    def _age(self) -> timedelta:
+        try:
+            age = self.older_than if isinstance(self.older_than, timedelta) else parse_duration(str(self.older_than))
+        except ValueError as error:
+            raise SettingsError(f"older_than cannot be used: {error}") from None
+        if age < timedelta():
+            raise SettingsError("older_than is negative. Give an age, such as '7d'.")
+        if age < SAFE_AGE and not _switch("force", self.force):
+            raise SettingsError("older_than is under one day. Pass force=True as well to use it.")
+        return age
+
+    def _log_report(self, report: Report, delete: bool) -> None:
+        runs = dict.fromkeys(ids for push in report.orphans if (ids := push.write.run_ids))
+        for dag_id, run_id in islice(runs, _LINES_LOGGED):
+            self.log.info("Run %r of %r no longer exists.", run_id, dag_id)
+        for reason, tally in report.kept.items():
+            self.log.info("Keeping %s: %s.", str(tally), reason.value)
+        for other in report.other_installations:
+            self.log.info("Leaving %s under the id %s: %s.", str(other.holds), other.id, other.about)
+        for uri, reason in islice(report.failures.items(), _LINES_LOGGED):
+            self.log.error("Could not delete %s: %s", uri, reason)
+        self.log.info("Deleted runs: %d. They left %s.", len(runs), str(report.orphaned))
+        self.log.info(f"Deleted {report.deleted}." if delete else "Nothing was deleted. Pass delete=True to do that.")
+
+
+def _switch(name: str, value: object) -> bool:
+    """A template gives text, and the text "False" is true."""
+    if (switch := _SWITCH.get(str(value).strip().lower())) is None:
+        raise SettingsError(f"{name} is {value!r}. Give True or False.")
+    return switch
