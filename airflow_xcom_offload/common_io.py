@@ -11,7 +11,7 @@ from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import DamagedDataError, MissingObjectError, OffloadError
 from airflow_xcom_offload.settings import Settings
 from airflow_xcom_offload.stores.base import Store
-from airflow_xcom_offload.stores.location import Location, is_key
+from airflow_xcom_offload.stores.location import Location, is_key, scheme_of
 
 #: The last part of its names is a UUID. From Airflow 3.4 it is a folder with one, and a JSON file in that.
 _NAME = re.compile(r"(?:[^/]+/){3,}(?:(?:ti-|write-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:/[^/]+)?(?:\.\w+)?")
@@ -25,7 +25,7 @@ def load(url: str, settings: Settings) -> Any:
     from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
-    store, key = _open(url, settings)
+    store, key = locate(url, settings)
     about = f"The XCom that common.io's backend stored at {store.location.uri(key)}"
     remedy = "Clear the task that pushed it to write it again."
     try:
@@ -40,12 +40,7 @@ def load(url: str, settings: Settings) -> Any:
     return serde.deserialize(row)
 
 
-def purge(url: str, settings: Settings) -> dict[str, str]:
-    store, key = _open(url, settings)
-    return store.delete([key])
-
-
-def _open(url: str, settings: Settings) -> tuple[Store, str]:
+def locate(url: str, settings: Settings) -> tuple[Store, str]:
     found = _find(url, settings)
     assert found is not None, "callers check is_reference first"
     return settings.store(found[0]), found[1]
@@ -59,8 +54,9 @@ def _find(url: str, settings: Settings) -> tuple[Location, str] | None:
     except OffloadError:
         return None
     # Releases differ in whether they keep the connection id and the scheme's spelling, so compare what follows.
-    path = re.sub("^[^/]*@", "", url.partition("://")[2]).lstrip("/")
+    scheme, _, rest = url.partition("://")
+    path = re.sub("^[^/]*@", "", rest).lstrip("/")
     folder = "/".join(filter(None, (location.bucket.rpartition("@")[2], location.prefix, "")))
     key = path.removeprefix(f"{folder}/")
-    same_store = Location.parse(url.removesuffix(key)).scheme == location.scheme if key != path else False
-    return (location, key) if same_store and is_key(key) and _NAME.fullmatch(key) else None
+    is_inside = scheme_of(scheme) == location.scheme and key != path
+    return (location, key) if is_inside and is_key(key) and _NAME.fullmatch(key) else None

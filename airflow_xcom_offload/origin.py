@@ -17,6 +17,8 @@ class Origin(NamedTuple):
     map_index: int = -1
 
     def __str__(self) -> str:
+        if not self.dag_id:
+            return f"XCom {self.key!r}" if self.key else "A table"
         index = f"[{self.map_index}]" if self.map_index >= 0 else ""
         what = f"XCom {self.key!r}" if self.key else "A table"
         return f"{what} of {self.dag_id}.{self.task_id}{index} (run {self.run_id})"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from concurrent.futures import Future
 
 from airflow_xcom_offload import keys
-from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
+from airflow_xcom_offload.codecs.contract import Buffer, Tabular
 from airflow_xcom_offload.codecs.values.bundle import BundleWriter
 from airflow_xcom_offload.destination import Destination
 from airflow_xcom_offload.objects import ObjectWriter, StoredObject
@@ -21,6 +20,8 @@ class BundleOutlet:
 
     def __init__(self, destination: Destination | None, threshold: float) -> None:
         self._destination, self._threshold = destination, threshold
+        self._part_bytes = max(PART_BYTES, threshold)
+        self._columns: list[int] = []
         self._bundle = BundleWriter(self)
         self._held = bytearray()
         self._root: ObjectWriter | None = None
@@ -31,10 +32,18 @@ class BundleOutlet:
         return self._bundle.add_frame(data)
 
     def add_bytes(self, data: Buffer) -> int | None:
-        return self._add_part(len(data), keys.BYTES, lambda sink: sink.write(data))
+        if self._destination is None or len(data) <= self._part_bytes:
+            return None
+        self._parts.append(self._destination.add(f"/{len(self._parts)}{keys.BYTES}", lambda sink: sink.write(data)))
+        return len(self._parts) - 1
 
     def add_table(self, table: Tabular) -> int | None:
-        return self._add_part(table.nbytes, keys.TABLE, table.write_parquet)
+        if self._destination is None or (table.nbytes <= self._part_bytes and not table.is_handle):
+            return None
+        if not table.is_frame:
+            self._columns.append(len(self._parts))
+        self._parts.append(self._destination.add_table(f"/{len(self._parts)}{keys.TABLE}", table))
+        return len(self._parts) - 1
 
     def write(self, data: Buffer, /) -> None:
         if self._root is None and len(self._held) + len(data) <= self._threshold:
@@ -47,7 +56,7 @@ class BundleOutlet:
         self._bundle.add_frame(root)
         self.parts = [part.result() for part in self._parts]
         # Names are relative to the task's folder, so that a location can be copied elsewhere whole.
-        self._bundle.finish([(part.key.split("/", 4)[4], *part[1:]) for part in self.parts])
+        self._bundle.finish([(part.key.split("/", 4)[4], *part[1:]) for part in self.parts], self._columns)
         small = self._root is None and not self.parts and self._bundle.raw_size <= self._threshold
         return bytes(self._held) if small else None
 
@@ -59,12 +68,6 @@ class BundleOutlet:
 
     def close(self) -> None:
         self._bundle.close()
-
-    def _add_part(self, size: int, suffix: str, fill: Callable[[Sink], object]) -> int | None:
-        if self._destination is None or size <= max(PART_BYTES, self._threshold):
-            return None
-        self._parts.append(self._destination.add_part(f"/{len(self._parts)}{suffix}", fill))
-        return len(self._parts) - 1
 
     def _open_root(self) -> ObjectWriter:
         if self._root is None:

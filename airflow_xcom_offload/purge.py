@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_xcom_offload import common_io, installation, keys, reference, settings
 from airflow_xcom_offload.compat import rows
+from airflow_xcom_offload.destination import delete_or_warn
 from airflow_xcom_offload.reference import Reference
 from airflow_xcom_offload.settings import Settings
 from airflow_xcom_offload.stored_value import locate
@@ -18,22 +19,20 @@ def purge(xcom: Any, session: Any) -> None:
     """Idempotent, and never raises: an error here would fail this try and every later one."""
     try:
         row = rows.peek(rows.stored_value_for_purge(xcom, session))
-        failures: dict[str, str] = {}
         if isinstance(ours := reference.parse(row), Reference):
-            failures = _delete(ours, settings.current())
+            _delete(ours, settings.current())
         elif common_io.is_reference(row, settings.current()):
-            failures = common_io.purge(row, settings.current())
-        for key, reason in failures.items():
-            log.warning("Could not delete %s, which is left for `airflow-xcom-offload gc`: %s", key, reason)
+            store, key = common_io.locate(row, settings.current())
+            delete_or_warn(store, [key])
     except Exception as error:
         log.warning("Could not delete the objects of an XCom that is being removed: %s", error)
 
 
-def _delete(row: Reference, current: Settings) -> dict[str, str]:
+def _delete(row: Reference, current: Settings) -> None:
     location, key, write = locate(row, current)
     if write.installation != keys.UNCLAIMED and not installation.is_ours(write.installation):
         log.info("%s is kept: it is not known to be this installation's.", row.uri)
-        return {}
+        return
     store = current.store(location)
     doomed = list(row.root(key).sizes)
     for write_id in row.adopted:
@@ -41,4 +40,4 @@ def _delete(row: Reference, current: Settings) -> dict[str, str]:
         doomed += [table, table + keys.SUMS]
     if row.parts > len(row.adopted):
         doomed += [entry.key for entry in store.list(write.stem) if keys.Write.of_key(entry.key) == write]
-    return store.delete(doomed)
+    delete_or_warn(store, doomed)

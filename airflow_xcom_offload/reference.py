@@ -43,6 +43,8 @@ class Reference(msgspec.Struct, frozen=True, omit_defaults=True, rename=_SHORT_N
     origin: Origin
     #: Whether the object has block hashes beside it.
     sums: bool = False
+    #: Whether the table is a single column, such as a Series, which ``lazy()`` leaves alone.
+    column: bool = False
     parts: _Count = 0
     parts_size: _Count = 0
     #: Parts that ``offload()`` wrote, in the same folder under write ids of their own.

@@ -105,7 +105,7 @@ class _Push:
         value = simplest(self._value, self._rules)
         summary = summarize(self._value, value)
         with closing(BundleOutlet(destination, limit)) as outlet:
-            if not isinstance(value, Tabular) or value.nbytes <= limit:
+            if not isinstance(value, Tabular) or (value.nbytes <= limit and not value.is_handle) or destination is None:
                 # Under pickling, a DAG needs no allow-list, so its classes must not go through one.
                 encoder = Encoder(outlet, allow_classes=not self._settings.pickling)
                 if (bundle := outlet.finish(encoder.encode(value, self._rules))) is not None:
@@ -113,13 +113,11 @@ class _Push:
                     if _size_of(stored) <= limit:
                         return stored
             assert destination is not None, "with no destination, everything fits"
-            if isinstance(value, Tabular):
-                writer = destination.open(keys.TABLE)
-                value.write_parquet(writer)
-                written = self._reference(destination, summary, "table", writer.commit(), [])
-            else:
-                written = self._reference(destination, summary, "bundle", outlet.commit(), outlet.parts)
-        log.info("Offloaded %s to %s in %.2f s", written.summary, written.uri, time.perf_counter() - started)
+            root = destination.add_table(keys.TABLE, value).result() if isinstance(value, Tabular) else outlet.commit()
+        written = _reference(destination, value, summary, root, outlet.parts)
+        # ``offload()`` has logged a table that the row only takes over.
+        if root.key.startswith(destination.write.stem):
+            log_offload(written.summary, written.uri, started)
         return rows.as_stored(reference.to_row(written))
 
     def _inline_row(self, summary: str, value: Any, bundle: bytes) -> Any:
@@ -130,21 +128,29 @@ class _Push:
             summary = f"{summary}: {glimpse(self._value)}"
         return rows.as_stored(reference.to_row(Inline.of(summary, self._origin, bundle)))
 
-    def _reference(
-        self, destination: Destination, summary: str, form: Any, root: StoredObject, parts: list[StoredObject]
-    ) -> Reference:
-        parts_size = sum(part.size for part in parts)
-        return Reference(
-            summary=f"{summary}, {format_size(root.size + parts_size)}",
-            uri=destination.location.uri(root.key),
-            form=form,
-            size=root.size,
-            hash=root.hash,
-            origin=self._origin,
-            sums=root.sums,
-            parts=len(parts),
-            parts_size=parts_size,
-        )
+
+def _reference(
+    destination: Destination, value: Any, summary: str, root: StoredObject, parts: list[StoredObject]
+) -> Reference:
+    is_table = isinstance(value, Tabular)
+    parts_size = sum(part.size for part in parts)
+    return Reference(
+        summary=f"{summary}, {format_size(root.size + parts_size)}",
+        uri=destination.location.uri(root.key),
+        form="bundle" if not is_table else "handle" if value.is_handle else "table",
+        size=root.size,
+        hash=root.hash,
+        origin=destination.origin,
+        sums=root.sums,
+        column=is_table and not value.is_frame,
+        parts=len(parts),
+        parts_size=parts_size,
+        adopted=() if is_table else tuple(destination.adopted),
+    )
+
+
+def log_offload(summary: str, uri: str, started: float) -> None:
+    log.info("Offloaded %s to %s in %.2f s", summary, uri, time.perf_counter() - started)
 
 
 def _size_of(stored: Any) -> int:

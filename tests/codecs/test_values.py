@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+import pytz
 from dateutil import tz
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,8 +50,9 @@ def jsonb(row):
 @pytest.mark.parametrize("name", samples.EXACT)
 def test_value_comes_back_exactly(name, any_size):
     value = samples.EXACT[name]
-    got = pull(jsonb(push(value)))
-    if name.startswith("deep"):
+    got = pull(row := jsonb(push(value)))
+    # Airflow's own rows keep a time's instant and offset, but not the name that its zone was given.
+    if name.startswith("deep") or (name in ("fixed offset", "dateutil zones") and not is_offloaded(row)):
         assert got == value
     else:
         assert_same(got, value)
@@ -90,8 +92,6 @@ def test_time_in_the_machines_zone_keeps_its_offset(any_size):
 
 
 def test_pytz_time_keeps_its_offset_and_zone(folder, configure):
-    import pytz
-
     configure(threshold=0)
     value = pytz.timezone("Europe/Berlin").localize(dt.datetime(2025, 7, 1))
     assert round_trip(value).tzinfo is value.tzinfo
@@ -225,7 +225,7 @@ def test_generated_arrays_are_encoded_exactly(array):
 
 
 @settings(max_examples=150)
-@given(value=st.recursive(_LEAVES.filter(lambda leaf: leaf != 0), lambda c: _containers(c, _TEXT), max_leaves=10))
+@given(value=st.recursive(_LEAVES, lambda children: _containers(children, _TEXT), max_leaves=10))
 def test_size_never_changes_the_result(value, folder, configure):
     configure(threshold="1MiB")
     small = pull(jsonb(push(value)))

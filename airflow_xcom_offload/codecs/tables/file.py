@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import registry, values
+from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, join
 from airflow_xcom_offload.codecs.tables.header import ENCODED, Header, mark_of
 from airflow_xcom_offload.errors import OffloadError
@@ -53,12 +54,16 @@ class TableFile(ABC):
         """The columns whose cells mean nothing to other Parquet readers."""
         return [field.name for field in self.schema if mark_of(field)]
 
+    def excess_bytes(self) -> list[int]:
+        """For each piece, about how much larger it is than usual. Only an enormous row makes one much larger."""
+        return [0]
+
     def row_groups(self, columns: Sequence[str | int] | None = None) -> Generator[pa.Table]:
         """Yield the columns with these names or positions in pieces of bounded size, and at least one.
 
         The first piece is read alone. From the second on, a few are read ahead, until the generator is closed.
         """
-        return self._row_groups(self._positions(columns), eager=False)
+        return self._row_groups(self.positions(columns), eager=False)
 
     def batches(self, columns: Sequence[str | int] | None = None) -> Iterator[pa.RecordBatch]:
         """Like ``row_groups``, as record batches."""
@@ -67,7 +72,7 @@ class TableFile(ABC):
                 yield from batches_of(group)
 
     def read(self, columns: Sequence[str | int] | None = None) -> pa.Table:
-        return join(list(self._row_groups(self._positions(columns), eager=True)))
+        return join(list(self._row_groups(self.positions(columns), eager=True)))
 
     def head(self, count: int, columns: Sequence[str | int] | None = None) -> pa.Table:
         pieces = []
@@ -81,7 +86,7 @@ class TableFile(ABC):
 
     def load(self) -> Any:
         """Return the value that was pushed."""
-        with closing(self._row_groups(self._positions(None), eager=True)) as groups:
+        with closing(self._row_groups(self.positions(None), eager=True)) as groups:
             return self._decode(self.schema, range(self.num_rows), groups, is_whole=True)
 
     def restore(self, table: pa.Table, rows: Rows | None = None) -> Any:
@@ -94,12 +99,13 @@ class TableFile(ABC):
 
     def _decode(self, schema: pa.Schema, rows: Rows, pieces: Iterable[pa.Table], *, is_whole: bool) -> Any:
         selection = Selection(self.header, self.schema.names, schema, rows, pieces, is_whole)
-        return registry.codec_named(self.header.codec).decode(selection)
+        with collector_paused():
+            return registry.codec_named(self.header.codec).decode(selection)
 
-    def _positions(self, columns: Sequence[str | int] | None) -> list[int]:
+    def positions(self, columns: Sequence[str | int] | None) -> list[int]:
         if columns is None:
             return list(range(len(self.schema)))
-        positions = []
+        positions: list[int] = []
         for column in columns:
             found = self.schema.get_all_field_indices(column) if isinstance(column, str) else [column]
             if not found or not 0 <= found[0] < len(self.schema):

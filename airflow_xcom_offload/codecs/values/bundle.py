@@ -26,10 +26,12 @@ _GROUP_BYTES = 2 * 1024 * 1024
 _WORKERS = min(4, os.cpu_count() or 1)
 
 
-class _Index(msgspec.Struct):
+class _Index(msgspec.Struct, omit_defaults=True):
     stored: list[int]
     raw: list[int]
-    parts: list[PartEntry]
+    parts: tuple[PartEntry, ...] = ()
+    #: The parts that are single columns, such as a Series.
+    columns: tuple[int, ...] = ()
 
 
 class BundleWriter:
@@ -37,7 +39,7 @@ class BundleWriter:
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
-        self._index = _Index([], [], [])
+        self._index = _Index([], [])
         self._group: list[bytes] = []
         self._group_bytes = 0
         self._compressing: deque[Future[list[bytes]]] = deque()
@@ -59,12 +61,12 @@ class BundleWriter:
                 self._write(self._compressing.popleft().result())
         return len(self._index.raw) - 1
 
-    def finish(self, parts: Sequence[PartEntry]) -> None:
+    def finish(self, parts: Sequence[PartEntry], columns: Sequence[int] = ()) -> None:
         last = _compressed(self._group)
         while self._compressing:
             self._write(self._compressing.popleft().result())
         self._write(last)
-        self._index.parts = list(parts)
+        self._index.parts, self._index.columns = tuple(parts), tuple(columns)
         index = msgspec.msgpack.encode(self._index)
         self._sink.write(struct.pack("<II", _SKIPPABLE_MAGIC, len(index) + 4) + index + struct.pack("<I", len(index)))
 
@@ -94,7 +96,7 @@ class BundleReader:
             raise _malformed(error) from None
         self._offsets = [0, *accumulate(self._index.stored)]
         self._decompress = zstandard.ZstdDecompressor().decompress
-        self.parts = self._index.parts
+        self.parts, self.columns = self._index.parts, frozenset(self._index.columns)
         self.root = len(self._index.raw) - 1
 
     def raw_size(self, number: int) -> int:

@@ -14,7 +14,7 @@ from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import DamagedDataError
 
 _decode_rows = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
-_decode_number = msgspec.msgpack.Decoder(int).decode
+decode_number = msgspec.msgpack.Decoder(int).decode
 decode_chain = msgspec.msgpack.Decoder(tuple[list[int], list[msgspec.Raw]]).decode
 _COLLECTIONS = {tags.TUPLE: tuple, tags.SET: set, tags.FROZENSET: frozenset}
 
@@ -49,7 +49,7 @@ class Decoder:
             tags.ROWS: _decode_rows,
             tags.CHAIN: self._chain,
             tags.LONG_TEXT: lambda data: "".join(self.decode(data)[1]),
-            tags.FRAME: lambda data: self.decode(inlet.frame(_decode_number(data))),
+            tags.FRAME: lambda data: self.decode(inlet.frame(decode_number(data))),
             tags.BYTES_PART: lambda data: bytes(self._part_bytes(data)),
             tags.BLOB_PART: lambda data: Blob(self._part_bytes(data)),
             tags.TABLE_PART: lambda data: inlet.table(self.part(data), embedded=False, handle=False),
@@ -57,7 +57,7 @@ class Decoder:
         }
 
     def part(self, data: memoryview) -> Source:
-        return self.inlet.part(_decode_number(data))
+        return self.inlet.part(decode_number(data))
 
     def _extension(self, tag: int, data: memoryview) -> Any:
         # Handled here to spare a stack frame for each level of nesting.

@@ -11,11 +11,10 @@ import msgspec
 
 from airflow_xcom_offload.codecs.contract import Buffer
 from airflow_xcom_offload.codecs.values import tags
-from airflow_xcom_offload.codecs.values.decoder import Decoder, decode_chain
+from airflow_xcom_offload.codecs.values.decoder import Decoder, decode_chain, decode_number
 
 _decode_shallow = msgspec.msgpack.Decoder(list[msgspec.Raw] | msgspec.msgpack.Ext).decode
 _decode_extension = msgspec.msgpack.Decoder(msgspec.msgpack.Ext).decode
-_decode_number = msgspec.msgpack.Decoder(int).decode
 
 
 def item_reader(root: Buffer, decoder: Decoder) -> tuple[int, Callable[[int], Any]] | None:
@@ -33,7 +32,7 @@ def item_reader(root: Buffer, decoder: Decoder) -> tuple[int, Callable[[int], An
 
     def item(position: int) -> Any:
         number = bisect_right(starts, position) - 1
-        frame = decoder.inlet.frame(_decode_number(_decode_extension(segments[number]).data))
+        frame = decoder.inlet.frame(decode_number(_decode_extension(segments[number]).data))
         items = _decode_shallow(frame)
         # Only the item is decoded, since its neighbours may refer to frames and parts of their own.
         if isinstance(items, list):

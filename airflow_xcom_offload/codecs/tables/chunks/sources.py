@@ -1,0 +1,46 @@
+"""The things that ``offload()`` takes, as chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_xcom_offload.codecs import registry
+from airflow_xcom_offload.codecs.tables.state import TableState
+from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
+
+
+def frame_state(value: object) -> TableState | None:
+    """Encode a pandas, polars or Arrow table; return None for anything else."""
+    kind: type = type(value)
+    name, codec = registry.codec_for(kind) or ("", None)
+    if codec is None or registry.is_users(name) or not name.endswith(("DataFrame", ".Table", ".RecordBatch")):
+        return None
+    state: TableState = codec.encode(value)
+    return state
+
+
+def chunks_in(source: Any) -> Iterator[Any]:
+    """A source that knows its schema starts with an empty chunk, so that a result with no rows keeps its columns."""
+    kind: type = type(source)
+    name = (registry.codec_for(kind) or ("",))[0]
+    if name == "polars.LazyFrame":
+        if not hasattr(source, "collect_batches"):
+            raise MissingDependencyError("streaming a LazyFrame needs polars 1.34 or later. Upgrade polars.")
+        return chain([source.clear().collect()], source.collect_batches())
+    if name == "pyarrow.RecordBatchReader" or (not name and hasattr(source, "__arrow_c_stream__")):
+        reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
+        return chain([pa.Table.from_batches([], reader.schema)], reader)
+    if name or isinstance(source, str | bytes | Mapping) or not isinstance(source, Iterable):
+        raise not_a_table(source)
+    return iter(source)
+
+
+def not_a_table(value: object) -> UnsupportedValueError:
+    return UnsupportedValueError(
+        f"offload() got a {type(value).__name__}. Give it a pandas, polars or Arrow table, an iterator of them, "
+        "a RecordBatchReader or a LazyFrame."
+    )

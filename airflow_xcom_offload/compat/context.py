@@ -1,0 +1,18 @@
+"""The task that this code is running in."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from airflow_xcom_offload.compat import AIRFLOW_2
+
+
+def running_task() -> Any:
+    """Return the task instance, or None outside a task."""
+    module = import_module("airflow.operators.python" if AIRFLOW_2 else "airflow.sdk")
+    try:
+        return module.get_current_context()["ti"]
+    # Airflow 2 raises its own exception, and Airflow 3 a RuntimeError.
+    except Exception:
+        return None
