@@ -78,4 +78,4 @@ def elements(array: NDArray[Any]) -> list[Any]:
     if dtype.kind == "f" and dtype.itemsize < 8:
         array = array.astype(str).astype(float)
     is_kept = dtype.kind in "Mm" or dtype.char in "gG"
-    return list(array) if is_kept else array.tolist()  # type: ignore[no-any-return]
+    return list(array) if is_kept else array.tolist()

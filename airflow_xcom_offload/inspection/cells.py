@@ -16,7 +16,7 @@ from airflow_xcom_offload.codecs.tables.header import unique_names
 from airflow_xcom_offload.inspection.arrays import elements
 from airflow_xcom_offload.inspection.scalars import NANOSECONDS, duration
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_LISTS = (pa.MapType, pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 def cells_of(array: pa.Array, most_items: int | None = None) -> list[Any]:

@@ -92,6 +92,6 @@ def chunks(source: Source, size: int) -> Iterator[memoryview]:
 def check_piece(size: int, limit: int | None) -> None:
     if limit is not None and size > limit:
         raise OffloadError(
-            f"{format_size(size)} of it can only be read in one piece, which is too much to do here. "
+            f"over {format_size(limit)} of it can only be read in one piece, which is too much to do here. "
             "Save it with `airflow-xcom-offload get`."
         )

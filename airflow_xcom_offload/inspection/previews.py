@@ -26,7 +26,7 @@ from airflow_xcom_offload.inspection.nodes import (
     holds_nodes,
 )
 from airflow_xcom_offload.inspection.opening import open_value
-from airflow_xcom_offload.inspection.tables import Table
+from airflow_xcom_offload.inspection.tables import Column, Table
 from airflow_xcom_offload.origin import naming
 from airflow_xcom_offload.sizes import format_size
 from airflow_xcom_offload.stored_value import StoredValue
@@ -42,18 +42,6 @@ _INNER_ROWS, _INNER_TEXT = 10, 400
 _DEPTH = 6
 #: The most lines in one outline, and the most of its pieces that may each need a read from storage.
 _LINES, _READS = 400, 12
-
-
-@dataclass
-class Column:
-    name: str
-    type: str
-    #: Whether it is part of a pandas index.
-    is_index: bool = False
-
-    @property
-    def is_number(self) -> bool:
-        return re.match(r"u?int(\d|$)|float|decimal", self.type) is not None
 
 
 @dataclass
@@ -163,8 +151,8 @@ def _shape(lengths: Sequence[int]) -> str:
     return " × ".join(f"{length:,}" for length in lengths)
 
 
-def _fill_grid(shown: Preview, columns: Iterable[tuple[str, str, bool]], rows: Iterable[Iterable[Any]]) -> None:
-    shown.columns = [Column(glimpse(name) or "", glimpse(type_) or "", is_index) for name, type_, is_index in columns]
+def _fill_grid(shown: Preview, columns: Iterable[Column], rows: Iterable[Iterable[Any]]) -> None:
+    shown.columns = [Column(glimpse(each.name) or "", glimpse(each.type) or "", each.is_index) for each in columns]
     shown.rows = [list(map(glimpse, row)) for row in rows]
 
 
@@ -187,7 +175,7 @@ def _fill_array(shown: Preview, array: Array, rows: int) -> None:
     axes = array.shape[:-1] or array.shape or (1,)
     places = [", ".join(map(str, np.unravel_index(row, axes))) for row in range(down)]
     names = map(str, range(across)) if len(array.shape) > 1 else ["value"]
-    columns = [("", "", True), *((name, str(array.dtype), False) for name in names)]
+    columns = [Column("", "", is_index=True), *(Column(name, str(array.dtype)) for name in names)]
     _fill_grid(shown, columns, ([place, *islice(cells, across)] for place in places))
     shown.more, shown.more_columns = height - down, width - across
 
@@ -204,7 +192,7 @@ def _fill_records(shown: Preview, items: Iterable[Any]) -> bool:
         return False
     shown.more_columns, names = max(0, len(names) - _COLUMNS), names[:_COLUMNS]
     kinds = [{type(record[name]).__name__ for record in records if record.get(name) is not None} for name in names]
-    columns = [(name, " | ".join(sorted(kind)), False) for name, kind in zip(names, kinds, strict=True)]
+    columns = [Column(name, " | ".join(sorted(kind))) for name, kind in zip(names, kinds, strict=True)]
     _fill_grid(shown, columns, (map(record.get, names) for record in records))
     return True
 

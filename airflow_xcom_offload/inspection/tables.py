@@ -7,13 +7,15 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs import registry, tables
 from airflow_xcom_offload.codecs.contract import BytesSource, Source
+from airflow_xcom_offload.codecs.tables import state
 from airflow_xcom_offload.codecs.tables.arrays import batches_of
 from airflow_xcom_offload.codecs.tables.header import ENCODED, RAW, mark_of, unique_names
 from airflow_xcom_offload.inspection.arrays import elements
@@ -32,11 +34,16 @@ _PLAINER_TYPES = [
 ]
 
 
-class Column(NamedTuple):
+@dataclass
+class Column:
     name: str
     type: str
     #: Whether it is part of a pandas index.
     is_index: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return re.match(r"u?int(\d|$)|float|[dD]ecimal", self.type) is not None
 
 
 @dataclass(eq=False)
@@ -55,10 +62,9 @@ class Table(Node):
     def as_parquet(self) -> Source:
         if not self.embedded:
             return self.source()
-        from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
-
         file, sink = self.open().file, io.BytesIO()
-        write_parquet(sink, file.schema, [file.read()], header=file.header, metadata=file.schema.metadata)
+        columns = list(map(state.Column.of, file.read().columns))
+        state.TableState(file.header, file.schema, columns, file.num_rows, summary="").write_parquet(sink)
         return BytesSource(sink.getvalue())
 
 
@@ -86,8 +92,12 @@ class OpenTable:
         positions = self._positions[: columns - bool(self._range)]
         result: list[list[Any]] = [[] for _ in self.columns[:columns]]
         start = 0
+        excess = self.file.excess_bytes()
+        check_piece(excess[0], self._max_piece)
+        # Later pieces are read several at a time, so where one is enormous, the first must do.
+        is_safe = self._max_piece is None or max(excess) <= self._max_piece // 4
         with closing(self.file.row_groups(positions)) as groups:
-            for batch in (batch for group in groups for batch in batches_of(group)):
+            for batch in chain.from_iterable(map(batches_of, islice(groups, None if is_safe else 1))):
                 batch = batch.slice(0, min(rows - start, batch.num_rows))
                 for cells, more in zip(result, self._cells(batch, positions, start, most_items), strict=True):
                     cells += more
@@ -98,6 +108,7 @@ class OpenTable:
 
     def rows(self) -> Iterator[list[tuple[Any, ...]]]:
         """Yield all rows, a few at a time."""
+        check_piece(max(self.file.excess_bytes()), self._max_piece)
         start = 0
         for batch in self.file.batches(self._positions):
             by_bytes = _BYTES_AT_ONCE * batch.num_rows // max(batch.get_total_buffer_size(), 1)
@@ -129,7 +140,7 @@ class OpenTable:
     def _raw_form(self, position: int) -> tuple[str | None, Any]:
         """Return what a column of pandas' inner representation stands for, and its frequency or dtype."""
         if mark_of(self.file.schema.field(position)) == RAW and position < len(self._descriptions):
-            kind, detail, *_ = self._descriptions[position] or (None, None)
+            kind, detail, *_ = self._descriptions[position] or (None, b"")
             if kind in ("period", "raw"):
                 return kind, self._decode(detail)
         return None, None

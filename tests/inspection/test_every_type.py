@@ -1,0 +1,45 @@
+"""Whatever can be pushed can be previewed and exported."""
+
+import csv
+import dataclasses
+import io
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_xcom_offload.inspection import preview
+from tests.codecs.samples import EXACT
+from tests.codecs.tables import samples
+from tests.inspection.conftest import saved, strict_json
+
+TABLES = {
+    "pandas arrays": lambda: [pd.Series(array, dtype=array.dtype) for array in samples.PANDAS_ARRAYS.values()],
+    "pandas indexes": lambda: [pd.DataFrame({"a": 1}, index) for index in samples.PANDAS_INDEXES.values()],
+    "arrow": lambda: [pa.table({"a": array}) for array in samples.ARROW_ARRAYS.values()],
+    "polars": lambda: list(samples.POLARS_SERIES.values()),
+    "empty": lambda: [pd.DataFrame(), pd.DataFrame({"a": []}), pd.DataFrame(index=range(3)), pd.Index([1, 2])],
+}
+
+
+def test_every_value_has_a_printable_preview_and_valid_json(stored):
+    for sample in [*EXACT.values(), *samples.PANDAS_SCALARS]:
+        value = stored([sample])
+        shown = preview(value, at="0")
+        assert json.dumps(dataclasses.asdict(shown), ensure_ascii=False).encode()
+        assert [strict_json(value, at="0")] == strict_json(value)
+
+
+@pytest.mark.parametrize("family", TABLES)
+def test_every_table_has_all_its_rows_in_every_form(stored, family):
+    tables = TABLES[family]()
+    value = stored(tables)
+    for position, table in enumerate(tables):
+        at = str(position)
+        shown = preview(value, at=at)
+        lines = list(csv.reader(io.StringIO(saved(value, "csv", at=at).decode(), newline="")))
+        file = pq.read_metadata(io.BytesIO(saved(value, "parquet", at=at)))
+        counts = [len(shown.rows) + shown.more, len(lines) - 1, len(strict_json(value, at=at)), file.num_rows]
+        assert counts == [len(table)] * 4, table
