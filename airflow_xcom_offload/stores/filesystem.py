@@ -34,7 +34,8 @@ class FilesystemStore(RemoteStore):
         temporary, file = f"{name}.tmp", None
         try:
             with self._turn:
-                with suppress(FileExistsError):
+                # Libraries differ in what they raise when another writer was first. Any real fault shows in open.
+                with suppress(Exception):
                     self._fs.makedirs(name.rpartition("/")[0], exist_ok=True)
                 file = self._fs.open(temporary, "wb")
             for piece in pieces:
@@ -94,7 +95,11 @@ class FilesystemStore(RemoteStore):
 
     def _delete(self, name: str) -> None:
         with self._turn:
-            self._fs.rm_file(name)
+            try:
+                self._fs.rm_file(name)
+            except Exception:
+                self._size(name)  # Not every library tells an absent file from a refusal.
+                raise
 
     def _status(self, error: Exception) -> int | None:
         if isinstance(error, FileNotFoundError | IsADirectoryError):

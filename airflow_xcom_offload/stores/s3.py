@@ -155,7 +155,13 @@ class S3Store(Store):
                 raise StorageError(f"Cannot write {self.location.uri(key)}: the bucket moved. Try again.")
             client.put(self._path(key), counted(), chunk_size=_PART_SIZE, max_concurrency=_PARTS_IN_FLIGHT)
 
-        self._run("write", key, request, "patient")
+        try:
+            self._run("write", key, request, "patient")
+        except RequestFailed as error:
+            # obstore 0.11, the last for Python 3.10, leaves the upload open if one of the final parts fails.
+            if error.failure.upload_id:
+                self._bucket.abort_upload(self._path(key), error.failure.upload_id)
+            raise
 
     def _path(self, key: str) -> str:
         return self._start + self._checked(key)

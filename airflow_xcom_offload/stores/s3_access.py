@@ -195,31 +195,3 @@ def _checked_endpoint(url: str) -> str:
     if not parts or int(parts[1] or 0) > 65535:
         raise SettingsError("The S3 endpoint_url is not a plain address. Write it as https://host or http://host:port.")
     return url
-
-
-def region_of(bucket: str, access: Access) -> str | None:
-    """Ask S3 where a bucket is. The answer needs no permission."""
-    import botocore.session
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    config = Config(
-        signature_version=botocore.UNSIGNED,
-        s3={"addressing_style": access.addressing},
-        proxies=dict.fromkeys(("http", "https"), access.proxy) if access.proxy else None,
-        proxies_config={"proxy_ca_bundle": access.proxy_ca} if access.proxy_ca else None,
-        retries={"total_max_attempts": 2},
-        connect_timeout=5,
-        read_timeout=5,
-    )
-    try:
-        client = botocore.session.Session().create_client(
-            "s3", access.region, endpoint_url=access.endpoint, verify=access.verify, config=config
-        )
-        response = client.head_bucket(Bucket=bucket)
-    except ClientError as error:
-        response = error.response
-    except BotoCoreError:
-        return None
-    region: str | None = response["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-    return region

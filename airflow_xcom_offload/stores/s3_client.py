@@ -16,7 +16,7 @@ from airflow_xcom_offload.compat.connections import describe, identity_of
 from airflow_xcom_offload.errors import SettingsError, StorageError
 from airflow_xcom_offload.stores.location import Location
 from airflow_xcom_offload.stores.patience import RETRIES, Patience, take_seconds
-from airflow_xcom_offload.stores.s3_access import Access, find_access, region_of
+from airflow_xcom_offload.stores.s3_access import Access, find_access
 from airflow_xcom_offload.stores.s3_errors import Failure
 from airflow_xcom_offload.stores.s3_options import obstore_config
 
@@ -62,12 +62,19 @@ class Bucket:
             if not error.failure.maybe_wrong_region:
                 raise
             if self._access is access:
+                from airflow_xcom_offload.stores.s3_recovery import region_of
+
                 region = region_of(self._location.bucket, access)
                 if not region or region == access.region:
                     raise
                 log.info("Bucket %s is in %s. Setting that region saves time.", self._location.bucket, region)
                 self._access = access.in_region(region)
         return self._run_once(what, request, kind, self._access)
+
+    def abort_upload(self, name: str, upload_id: str) -> None:
+        from airflow_xcom_offload.stores.s3_recovery import abort_upload
+
+        abort_upload(self._location.bucket, name, upload_id, self._access)
 
     def _run_once(self, what: str, request: Callable[[Client], T], kind: Kind, access: Access) -> T:
         global _obstore_pid

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from typing import NamedTuple
+from urllib.parse import unquote
 
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired"}
 _WRONG_REGION = {"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
@@ -25,10 +26,16 @@ class Failure(NamedTuple):
     status: int
     code: str
     message: str
+    #: The multipart upload that the request was part of.
+    upload_id: str = ""
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
         text = str(error)
+        return cls._parse(text)._replace(upload_id=unquote(_first(r"[?&]uploadId=([\w.~%*-]+)", text)))
+
+    @classmethod
+    def _parse(cls, text: str) -> Failure:
         # A DAG may be called Timeout, so words are looked for outside paths and URLs.
         words = re.sub(r"(?<!\S)\S*/\S*", "…", text)
         if "BareRedirect" in words:

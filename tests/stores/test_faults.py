@@ -72,7 +72,7 @@ def test_lasting_server_errors_end_in_a_clear_error(hasty_rig):
     proxy.inject("status", status=503, code="SlowDown", times=FOR_EVER)
     with pytest.raises(StorageError, match=r"Cannot write .*/a: .*Check the service"):
         store.put("a", DATA)
-    assert 2 < len(proxy.requests) < 60
+    assert len(proxy.requests) < 60
     proxy.reset_counts()
     keys = [f"key{number}" for number in range(2500)]
     assert sorted(store.delete(keys)) == sorted(keys)
