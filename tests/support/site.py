@@ -1,0 +1,118 @@
+"""An installation inside the test process: a real database, a folder, and the commands without Airflow's start-up."""
+
+import io
+import json
+import os
+import time
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from airflow_xcom_offload import cli, keys
+from tests.support import hooks, metadata
+
+DAY = 86400
+LARGE = "x" * 100_000
+
+
+def days_ago(days):
+    return datetime.now(timezone.utc) - timedelta(days=days)
+
+
+class Result(NamedTuple):
+    code: int
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+
+class Pushed(NamedTuple):
+    row: dict
+    files: set
+    task: dict | None
+
+    @property
+    def root(self):
+        return Path(self.row["__data__"]["uri"].removeprefix("file://"))
+
+    @property
+    def installation(self):
+        return self.root.parts[-5]
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        self._runs, self._tasks = {}, {}
+
+    def run(self, dag_id="sales", run_id="run_1", **columns):
+        if (dag_id, run_id) not in self._runs:
+            self._runs[dag_id, run_id] = metadata.add_run(dag_id, run_id, **columns)
+        return self._runs[dag_id, run_id]
+
+    def task(self, dag_id="sales", run_id="run_1", task_id="extract", map_index=-1, **columns):
+        at = dag_id, run_id, task_id, map_index
+        if at not in self._tasks:
+            [self._tasks[at]] = metadata.add_tasks(self.run(dag_id, run_id), [task_id], map_index, **columns)
+        return self._tasks[at]
+
+    def write(self, value=LARGE, *, age=30, **ids):
+        """Write a value's objects, ``age`` days ago, and no row."""
+        row = hooks.push(value, **ids)
+        uri = row["__data__"]["uri"] if hooks.is_offloaded(row) else ""
+        if not uri.startswith("file://"):
+            return Pushed(row, set(), None)
+        root = Path(uri.removeprefix("file://"))
+        stem = root.name.partition(".")[0]
+        files = {*root.parent.glob(f"{stem}.*"), *root.parent.glob(f"{stem}/*")}
+        self.age(files, age)
+        return Pushed(row, files, None)
+
+    def push(self, value=LARGE, *, age=30, key="return_value", map_index=-1, **ids):
+        task = self.task(map_index=map_index, **ids)
+        pushed = self.write(value, age=age, key=key, **ids)
+        metadata.add_rows([(task, key, pushed.row)])
+        return pushed._replace(task=task)
+
+    def restamp(self, pushed, installation):
+        """Move a write's objects under another installation id."""
+        moved = {Path(str(file).replace(pushed.installation, installation)) for file in pushed.files}
+        for old, new in zip(sorted(pushed.files), sorted(moved), strict=True):
+            os.renames(old, new)
+        assert keys.INSTALLATION.fullmatch(installation)
+        return Pushed(json.loads(json.dumps(pushed.row).replace(pushed.installation, installation)), moved, None)
+
+    def age(self, paths, days):
+        # Whole hours, so that writes of one age are not in any order.
+        moment = (time.time() // 3600 * 3600 - days * DAY) if days else time.time()
+        for path in paths:
+            os.utime(path, (moment, moment))
+
+    def set_run(self, run_id, **columns):
+        runs = metadata.table("dag_run")
+        metadata.execute(runs.update().where(runs.c.run_id == run_id).values(**columns))
+
+    def delete_run(self, run_id):
+        """As the UI and the REST API do."""
+        from airflow.models import DagRun
+        from airflow.utils.session import create_session
+
+        with create_session() as session:
+            session.delete(session.scalars(sa.select(DagRun).where(DagRun.run_id == run_id)).one())
+
+    def files(self):
+        return set(hooks.files_in(self.folder))
+
+    def cli(self, *arguments):
+        stream = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
+        code = cli.execute(cli.parse(list(map(str, arguments))), stream)
+        return Result(code, stream.buffer.getvalue().decode(errors="replace"))
+
+    def gc(self, *arguments, code=0):
+        result = self.cli("gc", "--delete", "--output", "json", *arguments)
+        assert result.code == code, result.text
+        return result.json
