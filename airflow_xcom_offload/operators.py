@@ -87,8 +87,8 @@ class SweepOperator(BaseOperator):  # type: ignore[misc]
             self.log.info("Keeping %s: %s.", str(tally), reason.value)
         for other in report.other_installations:
             self.log.info("Leaving %s under the id %s: %s.", str(other.holds), other.id, other.about)
-        for uri, reason in islice(report.failures.items(), _LINES_LOGGED):
-            self.log.error("Could not delete %s: %s", uri, reason)
+        for uri, failure in islice(report.failures.items(), _LINES_LOGGED):
+            self.log.error("Could not delete %s: %s", uri, failure)
         self.log.info("Deleted runs: %d. They left %s.", len(runs), str(report.orphaned))
         self.log.info(f"Deleted {report.deleted}." if delete else "Nothing was deleted. Pass delete=True to do that.")
 

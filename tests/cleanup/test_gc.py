@@ -1,0 +1,391 @@
+"""Orphans go and everything else stays, on a real database."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+
+from airflow_xcom_offload import fetch, reference
+from airflow_xcom_offload.cleanup import sweep
+from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
+from airflow_xcom_offload.errors import StorageError
+from airflow_xcom_offload.stores.local import LocalStore
+from tests.support import hooks, metadata
+from tests.support.site import LARGE, days_ago
+from tests.support.storage_servers import BUCKET
+
+WITH_PARTS = {"a": b"a" * 300_000, "b": b"b" * 300_000}
+LONG_ID = "é" * 200
+
+
+def db_clean(**options):
+    import pendulum
+    from airflow.utils import db_cleanup
+
+    db_cleanup.run_cleanup(clean_before_timestamp=pendulum.instance(days_ago(20)), confirm=False, **options)
+
+
+def drop_archives():
+    from airflow.utils import db_cleanup
+
+    db_cleanup.drop_archived_tables(table_names=None, needs_confirm=False)
+
+
+def age_rows():
+    metadata.execute(metadata.table(metadata.XCOM_TABLE).update().values(timestamp=days_ago(30)))
+
+
+def after_call(monkeypatch, owner, name, action):
+    """Do something, once, as soon as a method has returned."""
+    original = getattr(owner, name)
+
+    def method(*args):
+        monkeypatch.setattr(owner, name, original)
+        result = original(*args)
+        action()
+        return result
+
+    monkeypatch.setattr(owner, name, method)
+
+
+def test_objects_of_a_deleted_run_go_only_with_delete(site):
+    live, gone = site.push(WITH_PARTS), site.push(WITH_PARTS, run_id="run_2")
+    total = {"objects": 3, "size": sum(file.stat().st_size for file in gone.files)}
+    site.delete_run("run_2")
+
+    listed = site.cli("gc", "-o", "json").json
+    assert (listed["orphaned"], listed["deleted"]["objects"]) == (total, 0)
+    assert set(listed["orphans"][0]["uris"]) == {f"file://{file}" for file in gone.files}
+    assert "run_2" in site.cli("gc").text
+    assert site.files() == live.files | gone.files
+
+    assert site.gc()["deleted"] == total
+    assert site.files() == live.files
+    assert not gone.root.parents[1].exists()
+    assert fetch("sales", "run_1", "extract") == WITH_PARTS
+
+
+def test_objects_of_a_deleted_dag_go(site):
+    from airflow.api.common.delete_dag import delete_dag
+
+    live, _ = site.push(), site.push(dag_id="old")
+    if not AIRFLOW_2:
+        metadata.insert("dag_bundle", [{"name": "dags"}])
+    limits = {"max_active_tasks": 1, "max_consecutive_failed_dag_runs": 0, "has_task_concurrency_limits": False}
+    metadata.insert("dag", [{"dag_id": "old", "bundle_name": "dags", **limits}])
+    delete_dag("old")
+    site.gc()
+    assert site.files() == live.files
+
+
+def test_archived_rows_keep_their_objects_until_the_archive_is_dropped(site):
+    archived = site.push(run_id="old")
+    age_rows()
+    live = site.push()
+    db_clean(table_names=["xcom"])
+    assert [row["run_id"] for row in site.cli("ls", "-o", "json").json] == ["run_1"]
+
+    report = site.gc()
+    assert report["kept"]["archived"] == {"objects": 1, "size": archived.root.stat().st_size}
+    assert "drop-archived" in site.cli("gc").text
+    assert site.files() == live.files | archived.files
+
+    drop_archives()
+    site.gc()
+    assert site.files() == live.files
+
+
+def test_db_clean_without_an_archive_leaves_orphans(site):
+    site.push(run_id="old")
+    age_rows()
+    live = site.push()
+    db_clean(table_names=["xcom"], skip_archive=True)
+    site.gc()
+    assert site.files() == live.files
+
+
+def test_an_archive_made_by_airflow_2_is_read(site):
+    site.run()
+    kept = site.write(run_id="before_the_upgrade")
+    archive = sa.Table("_airflow_deleted__xcom__20240101000000", sa.MetaData(), sa.Column("value", sa.LargeBinary))
+    metadata.execute(sa.schema.CreateTable(archive))
+    metadata.execute(archive.insert(), [{"value": pickle.dumps(0)}, {"value": json.dumps(kept.row).encode()}])
+    assert site.gc()["kept"]["archived"]["objects"] == 1
+
+
+def test_the_earlier_value_of_a_key_goes(site):
+    from airflow.models import xcom
+
+    site.push(age=31)
+    latest = site.write("y" * 100_000)
+    at = {"dag_id": "sales", "run_id": "run_1", "task_id": "extract", "key": "return_value"}
+    if AIRFLOW_2:
+        xcom.XCom.set(value=LARGE, **at)
+        site.age(site.files() - latest.files, 30)
+    else:
+        # Before 3.2 this stores the row as JSON text, which must count just the same.
+        xcom.XComModel.set(value=latest.row, **at, **({"serialize": False} if AIRFLOW_VERSION >= (3, 2) else {}))
+    site.gc()
+    assert len(site.files()) == 1
+    assert site.files() == latest.files if not AIRFLOW_2 else fetch(**at) == LARGE
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_what_a_killed_write_leaves_goes(site):
+    def push_and_die():
+        rename = os.rename
+
+        def rename_unless_last(source, *args, **kwargs):
+            if ".msgpack" in source:
+                os.kill(os.getpid(), signal.SIGKILL)
+            rename(source, *args, **kwargs)
+
+        os.rename = rename_unless_last
+        hooks.push(WITH_PARTS)
+
+    live = site.push()
+    child = multiprocessing.get_context("fork").Process(target=push_and_die)
+    child.start()
+    child.join()
+    left = site.files() - live.files
+    assert sorted(file.suffix for file in left) == [".bin", ".bin", ".tmp"]
+    assert site.gc()["deleted"]["objects"] == 0
+
+    beside_live = live.root.with_name(live.root.name + ".tmp")
+    beside_live.touch()
+    site.age([*left, beside_live], 31)
+    site.gc()
+    assert site.files() == live.files
+
+
+@pytest.mark.skipif(not metadata.BY_ATTEMPT, reason="Airflow keeps earlier attempts from 3.4")
+def test_rows_of_earlier_attempts_and_of_both_tables_are_live(site):
+    [earlier] = metadata.add_tasks(site.run(), ["extract"], working_set=None, try_number=1)
+    first, legacy, replaced = site.write(), site.write(key="legacy"), site.write()
+    metadata.add_rows([(earlier, "return_value", first.row)])
+    task = site.task(try_number=2)
+    metadata.insert("legacy_task_data_owner", [{**task, "task_instance_id": task["id"]}])
+    metadata.add_rows([(task, "legacy", legacy.row), (task, "return_value", replaced.row)], "xcom_v1")
+    site.push("z" * 100_000)
+
+    assert site.gc()["kept"] == {"in_use": site.cli("du", "-o", "json").json["total"]}
+    assert len(site.files()) == 4
+    assert (fetch("sales", "run_1", "extract"), fetch("sales", "run_1", "extract", "legacy")) == ("z" * 100_000, LARGE)
+    assert sorted(row["current"] for row in site.cli("ls", "-o", "json").json) == [False, False, True, True]
+
+    first.root.unlink()
+    verdict = site.cli("verify", "-o", "json")
+    assert (verdict.code, len(verdict.json["lost"]), verdict.json["tasks_to_clear"]) == (1, 1, [])
+
+
+def test_young_objects_stay_and_keep_the_rest_of_their_push(site):
+    site.run()
+    young, partly = site.write(run_id="a", age=6), site.write(WITH_PARTS, run_id="b")
+    site.age([partly.root], 2)
+    site.write(run_id="c", age=8)
+    assert site.gc()["kept"]["too_young"]["objects"] == 4
+    assert site.files() == young.files | partly.files
+    site.gc("--older-than", "36h")
+    assert not site.files()
+
+
+@pytest.mark.parametrize("run_id", ["run_1", LONG_ID], ids=["plain", "shortened"])
+@pytest.mark.parametrize(("run", "task"), [("running", "failed"), ("queued", None), ("failed", "running")])
+def test_nothing_of_an_unfinished_run_goes(site, run_id, run, task):
+    site.run(run_id=run_id, state=run)
+    site.task(run_id=run_id, state=task)
+    site.write(run_id=run_id)
+    assert list(site.gc("--older-than", "0", "--force")["kept"]) == ["unfinished_run"]
+
+    site.set_run(run_id, state="failed")
+    metadata.execute(metadata.table("task_instance").update().values(state="failed"))
+    assert site.gc()["deleted"]["objects"] == 1
+
+
+def test_only_our_names_and_our_folders_go(site, tmp_path):
+    live = site.push()
+    ours = live.root.parents[3]
+    strangers = {site.folder / "notes.tmp", live.root.with_name("export.parquet"), ours / f"{'0' * 32}.parquet"}
+    for file in strangers:
+        file.touch()
+    old, young, theirs, other = ours / "a/b/c", ours / "d", site.folder / "inbox", site.folder / ("f" * 16) / "a"
+    for folder in (old, young, theirs, other):
+        folder.mkdir(parents=True)
+    outside = tmp_path / "outside/run/task" / live.root.name.replace(live.root.name[:8], "0" * 8)
+    outside.parent.mkdir(parents=True)
+    outside.touch()
+    (ours / "link").symlink_to(tmp_path / "outside")
+    site.age([*strangers, outside, old, old.parent, old.parents[1], theirs, other, other.parent], 30)
+
+    report = site.gc()
+    assert (report["deleted"]["objects"], report["ignored"]["objects"], report["empty_folders_removed"]) == (0, 3, 3)
+    assert all(path.exists() for path in (*strangers, outside, young, theirs, other))
+    assert not (ours / "a").exists()
+
+
+def test_nested_and_respelled_locations_count_each_object_once(site, configure, tmp_path):
+    (tmp_path / "alias").symlink_to(site.folder)
+    outer = site.push()
+    site.write(run_id="gone")
+    configure(path=site.folder / "inner")
+    inner = site.push(task_id="inner")
+    site.write(run_id="gone")
+    # The rows now spell their locations in a way that no setting does.
+    configure(path=tmp_path / "alias", previous_paths=f"file://{site.folder}/,{tmp_path}/alias/inner")
+    report = site.gc()
+    assert [total["objects"] for total in (report["deleted"], report["kept"]["in_use"], report["ignored"])] == [2, 2, 0]
+    assert site.files() == outer.files | inner.files
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda row: [{"results": [row]}],
+        json.dumps,
+        lambda row: json.dumps(json.dumps(row)),
+        reference.printed_line,
+        lambda row: row["__data__"]["uri"],
+        lambda row: {"__data__": row["__data__"]},
+        lambda row: pickle.dumps(row) if AIRFLOW_2 else [1, row],
+    ],
+)
+def test_any_mention_in_any_row_keeps_a_push(site, disguise):
+    pushed = site.write(WITH_PARTS, run_id="gone")
+    metadata.add_rows([(site.task(dag_id="other"), "copy", disguise(pushed.row))])
+    assert site.gc()["kept"]["in_use"]["objects"] == 3
+
+
+def test_adopted_tables_stay_with_their_row(site):
+    table, holder = site.write(), site.write()
+    holder.row["__data__"].update(adopted=[table.root.name[:32]], parts=1)
+    metadata.add_rows([(site.task(), "return_value", holder.row)])
+    assert site.gc()["kept"]["in_use"]["objects"] == 2
+
+
+@pytest.mark.parametrize("damage", [reference.printed_line, lambda row: {**row, "__data__": {}}])
+def test_an_unreadable_row_keeps_all_of_its_tasks_objects(site, damage):
+    adopted, holder, _ = site.write(), site.write(), site.write(task_id="other")
+    metadata.add_rows([(site.task(), "return_value", damage(holder.row))])
+    assert site.gc()["unreadable_rows"] == 1
+    assert site.files() == adopted.files | holder.files
+
+
+@pytest.mark.parametrize("wrap", [lambda row: row, lambda row: [row]], ids=["alone", "nested"])
+def test_a_row_of_unknown_version_stops_everything(site, capsys, wrap):
+    orphan = site.write(run_id="gone")
+    later = {"__classname__": "airflow_xcom_offload.Reference", "__version__": 2, "__data__": {}}
+    metadata.add_rows([(site.task(), "return_value", wrap(later))])
+    assert site.cli("gc", "--delete", "--only-writer").code == 3
+    assert "Upgrade airflow-xcom-offload here. Nothing was deleted." in capsys.readouterr().err
+    assert site.files() == orphan.files
+
+
+def test_a_listing_error_stops_everything(site, configure, tmp_path):
+    site.run()
+    orphan = site.write(run_id="gone")
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    configure(previous_paths=tmp_path / "loop")
+    assert site.cli("gc", "--delete").code == 3
+    assert site.files() == orphan.files
+
+
+def test_a_database_error_between_batches_stops_it_and_the_deletions_are_told(site, monkeypatch):
+    site.run()
+    for number in range(3):
+        site.write(run_id=f"gone_{number}")
+    monkeypatch.setattr(sweep, "FIRST_BATCH", 1)
+    broken = sa.text("CREATE TABLE _airflow_deleted__xcom__1 (other INTEGER)")
+    after_call(monkeypatch, LocalStore, "delete", lambda: metadata.execute(broken))
+    assert site.gc(code=3)["deleted"]["objects"] == 1
+    assert len(site.files()) == 2
+
+
+def test_failed_deletions_are_reported_apart(site, monkeypatch):
+    site.run()
+    stuck, _ = site.write(run_id="a"), site.write(run_id="b")
+    after_call(monkeypatch, sweep.Sweep, "find", lambda: (stuck.root.unlink(), stuck.root.mkdir()))
+    report = site.gc(code=1)
+    assert report["deleted"]["objects"] == 1
+    assert [failure["uri"] for failure in report["failures"]] == [f"file://{stuck.root}"]
+
+
+def test_a_deletion_that_raises_is_not_confirmed(site, monkeypatch):
+    def fail(self, keys):
+        raise StorageError("The store went away.")
+
+    site.run()
+    site.write(run_id="gone")
+    monkeypatch.setattr(LocalStore, "delete", fail)
+    report = site.gc(code=3)
+    assert (report["deleted"]["objects"], len(report["failures"])) == (0, 1)
+
+
+@pytest.mark.parametrize("run_id", ["run_1", LONG_ID], ids=["plain", "shortened"])
+@pytest.mark.parametrize("reason", ["in_use", "unfinished_run", "archived"])
+def test_what_comes_alive_during_the_sweep_stays(site, monkeypatch, run_id, reason):
+    def come_alive():
+        if reason == "unfinished_run":
+            site.set_run(run_id, state="queued")
+        else:
+            metadata.add_rows([(task, "return_value", late.row)])
+        if reason == "archived":
+            age_rows()
+            db_clean(table_names=["xcom"])
+
+    task, late, _ = site.task(run_id=run_id), site.write(run_id=run_id), site.write(run_id="gone")
+    after_call(monkeypatch, sweep.Sweep, "find", come_alive)
+    report = site.gc()
+    assert (report["orphaned"]["objects"], list(report["kept"])) == (2, [reason])
+    assert site.files() == late.files
+
+
+def test_concurrent_pushes_lose_nothing_even_with_no_grace(site):
+    site.run()
+    done = threading.Event()
+
+    def push_in_runs(name):
+        try:
+            for number in range(12):
+                run_id = f"{name}_{number}"
+                site.run(run_id=run_id, state="running")
+                site.write(run_id=run_id, age=0)
+                site.push(f"{run_id}{LARGE}", run_id=run_id, age=0)
+                site.set_run(run_id, state="success")
+        finally:
+            done.set()
+
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(push_in_runs, name) for name in "ab"]
+        while not done.is_set():
+            site.gc("--older-than", "0", "--force")
+        for writer in writers:
+            writer.result()
+    site.gc("--older-than", "0", "--force")
+    assert len(site.files()) == 24
+    assert all(fetch("sales", f"{w}_{n}", "extract") == f"{w}_{n}{LARGE}" for w in "ab" for n in range(12))
+
+
+@pytest.mark.service
+def test_a_bucket_is_swept_through_a_connection_in_the_database(site, configure, moto):
+    from airflow.models import Connection
+    from airflow.utils.session import create_session
+
+    from airflow_xcom_offload.compat import database
+
+    with create_session() as session:
+        session.add(Connection.from_json(json.dumps(moto.connection), "only_in_database"))
+    configure(path=f"s3://only_in_database@{BUCKET}/{site.folder.parent.name}")
+    with database.as_server():
+        site.push(WITH_PARTS)
+        site.push(WITH_PARTS, run_id="run_2")
+    site.delete_run("run_2")
+    assert site.gc()["kept"]["too_young"]["objects"] == 3
+    assert site.gc("--older-than", "0", "--force")["deleted"]["objects"] == 3
+    assert site.cli("du", "-o", "json").json["total"]["objects"] == 3
+    assert [site.cli(*command).code for command in (["verify", "--deep"], ["doctor"])] == [0, 0]
