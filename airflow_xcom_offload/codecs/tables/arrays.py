@@ -46,6 +46,8 @@ def chunks_of(data: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
     """Return at least one array: even an empty one can hold a dictionary."""
     if isinstance(data, pa.Array):
         return [data]
+    if data.num_chunks == 1:
+        return [data.chunk(0)]
     chunks = data.chunks
     return [chunk for chunk in chunks if len(chunk)] or chunks[:1] or [pa.nulls(0, data.type)]
 
@@ -88,7 +90,7 @@ def to_ipc(table: pa.Table) -> pa.Buffer:
     return stream.getvalue()
 
 
-def from_ipc(data: bytes) -> pa.Table:
+def from_ipc(data: bytes | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
 
 

@@ -26,7 +26,7 @@ def _encode_series(series: Any) -> TableState:
 
 def _with_geo_metadata(state: TableState, arrays: list[Any], active: str | None) -> TableState:
     for_pandas = state.file_metadata
-    described = {
+    described: dict[str, Any] = {
         # An empty list of types means "any", and a null CRS "unknown".
         name: {"encoding": "WKB", "geometry_types": [], "crs": array.crs.to_json_dict() if array.crs else None}
         for name, array in zip(state.schema.names, arrays, strict=False)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
-from airflow_xcom_offload.codecs.tables.arrays import binary_array, chunks_of
+from airflow_xcom_offload.codecs.tables.arrays import binary_array
 from airflow_xcom_offload.codecs.tables.file import Selection
 from airflow_xcom_offload.codecs.tables.header import ENCODED, Header
 from airflow_xcom_offload.codecs.tables.state import Column, TableState
@@ -42,6 +42,10 @@ def _children(dtype: Any) -> list[Any]:
     return [dtype.key, dtype.value] if dtype.base_type().__name__ == "Map" else []
 
 
+def _has_arrays(dtype: Any) -> bool:
+    return isinstance(dtype, pl.Array) or any(map(_has_arrays, _children(dtype)))
+
+
 def _converted(dtype: Any, description: Any, *, to_stored: bool) -> Any:
     """Turn a dtype into the one that is stored, or back."""
     if description is None:
@@ -72,9 +76,12 @@ def _column(series: pl.Series, description: Any) -> Column:
     if description == ["Object"]:
         return Column.of(binary_array(values.dumps_each(series.to_list())), ENCODED)
     stored = _converted(series.dtype, description, to_stored=True)
+    has_arrays = _has_arrays(stored)
 
     def rows(start: int, stop: int) -> pa.Array:
         part = series.slice(start, stop - start)
+        if has_arrays and len(part):  # Early releases of polars 1 export a slice of them with the wrong offset.
+            part = part.gather(pl.int_range(len(part), eager=True))
         return (part.cast(stored) if description else part).to_arrow()
 
     # polars leaves the 16 bytes that each text cell takes out of its estimate.
@@ -110,22 +117,17 @@ def _encode_series(series: pl.Series) -> TableState:
 
 
 def _decode_frame(selection: Selection) -> pl.DataFrame:
-    descriptions = [selection.header.details[position] for position in selection.positions()]
-    frames = [_piece(piece, descriptions) for piece in selection.pieces]
-    return frames[0] if len(frames) == 1 else pl.concat(frames, rechunk=False)
-
-
-def _piece(table: pa.Table, descriptions: list[Any]) -> pl.DataFrame:
-    names = table.schema.names
+    names = selection.schema.names
     # polars would invent a name for a column called "".
-    frame = pl.DataFrame(table.rename_columns(list(map(str, range(len(names))))) if "" in names else table)
+    numbers = list(map(str, range(len(names))))
+    pieces = [pl.DataFrame(piece.rename_columns(numbers) if "" in names else piece) for piece in selection.pieces]
+    frame = pl.concat(pieces, rechunk=False)
     if "" in names:
         frame.columns = names
+    descriptions = [selection.header.details[position] for position in selection.positions()]
     for position, description in enumerate(descriptions):
         if description == ["Object"]:
-            cells = [
-                cell for chunk in chunks_of(table.column(position)) for cell in values.loads_each(chunk.to_pylist())
-            ]
+            cells = values.loads_each(frame.to_series(position).to_list())
             frame.replace_column(position, pl.Series(names[position], cells, pl.Object))
         elif description:
             series = frame.to_series(position)

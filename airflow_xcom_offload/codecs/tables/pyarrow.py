@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -33,15 +32,25 @@ def check_type(type_: pa.DataType) -> None:
         )
 
 
-def _extension_names(types: list[pa.DataType]) -> Iterator[str]:
+def extension_names(types: list[pa.DataType]) -> list[str]:
+    names: set[str] = set()
     for type_ in types:
         if isinstance(type_, pa.BaseExtensionType):
-            yield type_.extension_name
-            yield from _extension_names([type_.storage_type])
+            names |= {type_.extension_name, *extension_names([type_.storage_type])}
         elif isinstance(type_, pa.DictionaryType):
-            yield from _extension_names([type_.value_type])
+            names.update(extension_names([type_.value_type]))
         elif type_.num_fields:
-            yield from _extension_names([type_.field(number).type for number in range(type_.num_fields)])
+            names.update(extension_names([type_.field(number).type for number in range(type_.num_fields)]))
+    return sorted(names)
+
+
+def require_extensions(names: list[str], types: list[pa.DataType]) -> None:
+    """Arrow reads an extension type that is not registered as its storage type, without a word."""
+    if missing := set(names).difference(extension_names(types)):
+        raise MissingDependencyError(
+            f"the table has the Arrow extension type {min(missing)!r}, which is not registered here. "
+            "Install and import the library that defines it before the pull."
+        )
 
 
 def _encode(table: pa.Table, codec: str, summary: str) -> TableState:
@@ -50,7 +59,7 @@ def _encode(table: pa.Table, codec: str, summary: str) -> TableState:
             check_type(field.type)
         except UnsupportedValueError as error:
             raise error.inside(f", column {field.name!r}") from None
-    header = Header(codec, sorted(set(_extension_names(table.schema.types))) or None)
+    header = Header(codec, extension_names(table.schema.types) or None)
     # Other readers should see the nullability that the schema declares.
     columns = [
         replace(Column.of(column), required=not field.nullable and not column.null_count)
@@ -71,18 +80,11 @@ def _encode_table(table: pa.Table) -> TableState:
 
 def _decode_table(selection: Selection) -> pa.Table:
     table = join(list(selection.pieces))
-    if not selection.header.details or not selection.is_whole:
-        return table
-    missing = set(selection.header.details).difference(_extension_names(table.schema.types))
-    if missing and all(name.startswith("pandas.") for name in missing):
-        importlib.import_module("pandas.core.arrays.arrow.extension_types")
-        table = from_ipc(to_ipc(table))
-        missing.difference_update(_extension_names(table.schema.types))
-    if missing:
-        raise MissingDependencyError(
-            f"the table has the Arrow extension type {min(missing)!r}, which is not registered here. "
-            "Install and import the library that defines it before the pull."
-        )
+    if (extensions := selection.header.details) and selection.is_whole:
+        if any(name.startswith("pandas.") for name in extensions):  # A table made from periods or intervals.
+            importlib.import_module("pandas.core.arrays.arrow.extension_types")
+            table = from_ipc(to_ipc(table))
+        require_extensions(extensions, table.schema.types)
     return table
 
 

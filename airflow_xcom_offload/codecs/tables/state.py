@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
 from airflow_xcom_offload.codecs.tables import embedded
 from airflow_xcom_offload.codecs.tables.arrays import make_table, size_of
@@ -69,6 +70,7 @@ class TableState(Tabular):
             self._embedded = embedded.embed(self.header, self.to_arrow())
         return self._embedded
 
+    @collector_paused()
     def write_parquet(self, sink: Sink) -> None:
         from airflow_xcom_offload.codecs.tables.parquet import types, writer
 

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pendulum
 import polars as pl
 import pyarrow as pa
 from dateutil import tz
@@ -91,6 +92,8 @@ PANDAS_ARRAYS = {
     "zone by name": moments("s", "Europe/Berlin"),
     "zoneinfo": moments("us", BERLIN),
     "dateutil zone": moments("ns", tz.gettz("Europe/Berlin")),
+    "local zone": moments("ns", tz.tzlocal()),
+    "pendulum zone": moments("ns", pendulum.timezone("Europe/Berlin")),
     "dateutil utc": moments("ns", tz.UTC),
     "utc": moments("ms", "UTC"),
     "fixed offset": moments("ns", dt.timezone(dt.timedelta(hours=5, minutes=45), "NPT")),
@@ -154,6 +157,7 @@ PANDAS_SCALARS = [
     pd.Timestamp(np.datetime64("0001-01-01", "s")),
     *moments("ms", BERLIN),
     *moments("ns", "America/New_York"),
+    pd.Timestamp("2025", tz=tz.tzlocal()),
     pd.Timedelta(1),
     pd.Timedelta(np.timedelta64(2**50, "s")),
     pd.Period("2025Q1", "Q-NOV"),

@@ -29,6 +29,8 @@ Description = list[Any]
 
 _MISSING = {"None": None, "NA": pd.NA, "NaT": pd.NaT, "nan": np.nan}
 _MISSING_NAMES = {type(value): name for name, value in _MISSING.items()}
+#: Equal cells of these kinds can be one object.
+_SHAREABLE = ("str", "bytes", "date", "Decimal", "UUID")
 _DEEPEST = 3
 _MOST_KEYS = 100
 # Shorter text takes far less memory in Arrow than in Python, so it is converted at once, which also checks it.
@@ -55,8 +57,11 @@ def encode(objects: Objects) -> tuple[Column, Description]:
 def decode(array: pa.Array, description: Description) -> Objects:
     kind, missing, detail = description
     present = array.drop_null() if array.null_count else array
-    cells = _READERS[kind](present, detail) if len(present) else []
-    dense = cells if isinstance(cells, np.ndarray) else np.fromiter(cells, object, len(present))
+    if kind in _SHAREABLE and _repeats_itself(present):
+        coded = present.dictionary_encode()
+        dense: Objects = _objects(coded.dictionary, kind, detail)[coded.indices.to_numpy()]
+    else:
+        dense = _objects(present, kind, detail)
     if not array.null_count:
         return dense
     objects = np.empty(len(array), object)
@@ -65,11 +70,16 @@ def decode(array: pa.Array, description: Description) -> Objects:
     return objects
 
 
+def _objects(array: pa.Array, kind: str, detail: Any) -> Objects:
+    cells = _READERS[kind](array, detail) if len(array) else []
+    return cells if isinstance(cells, np.ndarray) else np.fromiter(cells, object, len(array))
+
+
 def _kind_of(cells: list[Any]) -> tuple[type | None, str | None]:
     """Return the one type of the cells that are present, and the name of the one kind of missing cell."""
     kinds = set(map(type, cells))
     missing = next((kind for kind in _MISSING_NAMES if kind in kinds and kinds != {float}), None)
-    kinds.discard(missing)  # type: ignore[arg-type]
+    kinds.discard(missing)
     if len(kinds) > 1 or (missing is float and not all(math.isnan(cell) for cell in cells if type(cell) is float)):
         raise _Unlike
     return (kinds.pop() if kinds else None), (_MISSING_NAMES[missing] if missing else None)
@@ -93,12 +103,12 @@ def _inner(cells: list[Any], depth: int) -> tuple[pa.Array, Description]:
     return _to_arrow(cells, *_kind_of(cells), depth - 1)
 
 
-def _are_long(cells: list[Any], kind: type) -> bool:
+def _are_long(cells: list[Any], kind: Any) -> bool:
     sample = cells[:: len(cells) // 500 + 1]
     return sum(len(cell) for cell in sample if type(cell) is kind) > _LONG_TEXT * len(sample)
 
 
-def _long_text(objects: Objects, kind: type) -> Column:
+def _long_text(objects: Objects, kind: Any) -> Column:
     present = [cell for cell in objects.tolist() if type(cell) is kind]
     extra = sum(len(text.encode()) - len(text) for text in filterfalse(str.isascii, present)) if kind is str else 0
 
@@ -112,11 +122,8 @@ def _long_text(objects: Objects, kind: type) -> Column:
     return Column(_TEXT_TYPES[kind], sum(map(len, present)) + extra + 8 * len(objects), rows)
 
 
-def _read_text(array: pa.Array, detail: None) -> Any:
-    if len(array) > 2000 and len(array[:: len(array) // 1000].unique()) < 500:  # Let equal cells share one object.
-        coded = array.dictionary_encode()
-        return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
-    return array.to_numpy(zero_copy_only=False)
+def _repeats_itself(array: pa.Array) -> bool:
+    return len(array) > 10_000 and len(array[:: len(array) // 1000][:1000].unique()) < 900
 
 
 def _read_by_numpy(array: pa.Array, detail: None) -> Any:
@@ -239,10 +246,9 @@ _WRITERS: dict[type, Callable[[list[Any], int], tuple[pa.Array, Any]]] = {
 }
 
 _READERS: dict[str, Callable[[pa.Array, Any], Any]] = {
-    **dict.fromkeys(("str", "bytes"), _read_text),
+    **dict.fromkeys(("str", "bytes", "time"), lambda array, detail: array.to_numpy(zero_copy_only=False)),
     **dict.fromkeys(("bool", "int", "float", "date", "timedelta"), _read_by_numpy),
     "datetime": _read_datetimes,
-    "time": lambda array, detail: array.to_numpy(zero_copy_only=False),
     "Decimal": _parsed(Decimal),
     "UUID": _parsed(uuid.UUID),
     "list": _read_lists,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -15,10 +14,10 @@ from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, slots, validity
 from airflow_xcom_offload.codecs.tables.header import RAW, unique_names
-from airflow_xcom_offload.codecs.tables.pandas import foreign, numpy_columns
+from airflow_xcom_offload.codecs.tables.pandas import foreign, numpy_columns, sparse, zones
 from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, both, collecting, filling
-from airflow_xcom_offload.codecs.tables.pyarrow import check_type
+from airflow_xcom_offload.codecs.tables.pyarrow import check_type, extension_names, require_extensions
 from airflow_xcom_offload.codecs.tables.state import Column
 
 Encoded = tuple[Column, Any]
@@ -32,7 +31,7 @@ def encode(array: Any) -> Encoded:
         return numpy_columns.encode(np.asarray(array))
     if isinstance(dtype, pd.StringDtype):
         return _text(array)
-    return _WRITERS.get(type(array), foreign.encode)(array)
+    return _WRITERS[type(array)](array) if type(array) in _WRITERS else foreign.encode(array)
 
 
 def reader(description: Any, rows: int) -> Reader:
@@ -79,12 +78,30 @@ def _read_text(rows: int, storage: str, missing: str, objects: Any) -> Reader:
         return reader(objects or ["object", ["str", missing, None]], rows)
     if objects:
         return reader(objects, rows).then(lambda cells: pd.array(cells, dtype, copy=False))
-    return collecting(lambda pieces: dtype.__from_arrow__(pa.chunked_array(pieces)))
+    type_ = _text_type(dtype)
+    return collecting(
+        lambda pieces: dtype.__from_arrow__(pa.chunked_array(pieces)),
+        lambda piece: piece if piece.type == type_ else piece.cast(type_),
+    )
+
+
+@cache
+def _text_type(dtype: Any) -> pa.DataType:
+    """``string`` in pandas 2.1, and ``large_string`` later."""
+    return pd.array([], dtype).__arrow_array__().type
 
 
 def _arrow(array: Any) -> Encoded:
     check_type(array.dtype.pyarrow_dtype)
-    return Column.of(array.__arrow_array__()), ["arrow"]
+    return Column.of(array.__arrow_array__()), ["arrow", extension_names([array.dtype.pyarrow_dtype])]
+
+
+def _read_arrow(rows: int, extensions: list[str]) -> Reader:
+    def join(pieces: list[pa.Array]) -> Any:
+        require_extensions(extensions, [pieces[0].type])
+        return pd.arrays.ArrowExtensionArray(pa.chunked_array(pieces))
+
+    return collecting(join)
 
 
 def _masked(array: Any) -> Encoded:
@@ -107,13 +124,13 @@ def _read_masked(rows: int, dtype: str) -> Reader:
 def _zoned(array: Any) -> Encoded:
     zone = array.tz
     instants, description = numpy_columns.encode(array.asi8.view(f"M8[{array.unit}]"))
-    type_ = pa.timestamp(array.unit, getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
+    type_ = pa.timestamp(array.unit, zones.name_of(zone))
     column = replace(instants, type=type_, rows=lambda start, stop: instants.rows(start, stop).view(type_))
-    return column, ["zoned", description, None if zone is dt.timezone.utc else pack(zone, ", its time zone")]
+    return column, ["zoned", description, zones.describe(zone)]
 
 
-def _read_zoned(rows: int, instants: str, zone: bytes | None) -> Reader:
-    dtype = pd.DatetimeTZDtype(np.datetime_data(instants)[0], unpack(zone) or dt.timezone.utc)
+def _read_zoned(rows: int, instants: str, zone: Any) -> Reader:
+    dtype = pd.DatetimeTZDtype(np.datetime_data(instants)[0], zones.rebuild(zone))
     return reader(instants, rows).then(lambda data: pd.arrays.DatetimeArray._simple_new(data, dtype=dtype))
 
 
@@ -143,44 +160,6 @@ def _read_intervals(rows: int, ends: Any, closed: str) -> Reader:
     return both(reader(ends, rows), reader(ends, rows), pa.StructArray.flatten, join)
 
 
-def _sparse(array: Any) -> Encoded:
-    """Store every row, as other readers expect, but make only a row group of them dense at a time."""
-    subtype, fill = array.dtype.subtype, array.fill_value
-    # A fill value that the subtype lacks, such as NaN among integers, needs objects.
-    if subtype.kind == "O" or fill is pd.NA or (subtype.kind in "iub" and pd.isna(fill)):
-        dense = np.full(len(array), fill, object)
-        dense[array.sp_index.indices] = array.sp_values
-        column, description = numpy_columns.encode(dense)
-    else:
-        empty, description = numpy_columns.encode(np.empty(0, subtype))
-
-        def rows(start: int, stop: int) -> pa.Array:
-            return numpy_columns.encode(np.asarray(array[start:stop], subtype))[0].rows(0, stop - start)
-
-        column = Column(empty.type, len(array) * subtype.itemsize, rows, empty.mark)
-    return column, ["sparse", description, pack([subtype, fill], ".fill_value"), array.kind]
-
-
-def _read_sparse(rows: int, description: Any, packed: bytes, kind: str) -> Reader:
-    subtype, fill = unpack(packed)
-    dtype = pd.SparseDtype(subtype, fill)
-
-    def convert(array: pa.Array) -> Any:
-        dense = reader(description, len(array)).read(array).finish()
-        if dense.dtype.kind == "O":  # pandas would take None for a fill value of NaN.
-            is_held = np.array([not _is_same(cell, fill) for cell in dense], bool)
-        else:
-            is_held = ~pd.isna(dense) if pd.isna(fill) else dense != fill
-        places = pd.arrays.SparseArray(is_held, fill_value=False, kind=kind).sp_index
-        return pd.arrays.SparseArray._simple_new(dense[is_held].astype(subtype), places, dtype)
-
-    return collecting(pd.arrays.SparseArray._concat_same_type, convert)
-
-
-def _is_same(cell: Any, fill: Any) -> bool:
-    return cell is fill or (type(cell) is type(fill) and bool(cell == fill or (cell != cell and fill != fill)))
-
-
 def encode_coded(codes: NDArray[Any], known: Any, ordered: bool = False) -> tuple[Column, list[Any]]:
     """Encode positions in the Index ``known``, with -1 for missing: a categorical, or a level of a MultiIndex."""
     dictionary = description = None
@@ -199,7 +178,7 @@ def encode_coded(codes: NDArray[Any], known: Any, ordered: bool = False) -> tupl
         return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=ordered, safe=False)
 
     type_ = pa.dictionary(pa.from_numpy_dtype(codes.dtype), dictionary.type, ordered)
-    return Column(type_, codes.nbytes + dictionary.nbytes, rows), details
+    return Column(type_, 4 * len(codes) + dictionary.nbytes, rows), details
 
 
 def _is_flat(type_: pa.DataType) -> bool:
@@ -247,18 +226,18 @@ _WRITERS: dict[type, Callable[[Any], Encoded]] = {
     pd.arrays.DatetimeArray: _zoned,
     pd.arrays.PeriodArray: _periods,
     pd.arrays.IntervalArray: _intervals,
-    pd.arrays.SparseArray: _sparse,
+    pd.arrays.SparseArray: sparse.encode,
     pd.Categorical: _categories,
 }
 
 _READERS: dict[str, Callable[..., Reader]] = {
     "text": _read_text,
-    "arrow": lambda rows: collecting(lambda pieces: pd.arrays.ArrowExtensionArray(pa.chunked_array(pieces))),
+    "arrow": _read_arrow,
     "masked": _read_masked,
     "zoned": _read_zoned,
     "period": _read_periods,
     "interval": _read_intervals,
-    "sparse": _read_sparse,
+    "sparse": sparse.reader,
     "category": _read_categories,
     "geometry": foreign.read_geometries,
     "extension": foreign.read_extension,

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.tables.file import Selection
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.pandas import columns, indexes, numpy_columns
@@ -64,6 +65,7 @@ def _describe_labels(index: Any, labels: list[Any]) -> Any:
     return pack(index, ".columns")
 
 
+@collector_paused()
 def _encode(
     codec: str, summary: str, labels: list[Any], arrays: Iterable[Any], index: Any, details: dict[str, Any]
 ) -> TableState:
@@ -150,7 +152,10 @@ def _labels(selection: Selection, chosen: list[int]) -> Any:
 
 def _from_blocks(blocks: Sequence[tuple[Any, list[int]]], index: Any, labels: Any) -> Any:
     """Every public constructor copies the arrays, or guesses new dtypes for objects."""
-    placed = [(array, np.array(places, np.intp)) for array, places in blocks]
+    placed = [
+        (np.atleast_2d(array) if isinstance(array, np.ndarray) else array, np.array(places, np.intp))
+        for array, places in blocks
+    ]
     if indexes.PANDAS_MAJOR >= 3:
         from pandas.api.internals import create_dataframe_from_blocks
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dateutil.easter import EASTER_WESTERN
 from dateutil.relativedelta import weekday
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
-from airflow_xcom_offload.codecs.standard import portable_zone
+from airflow_xcom_offload.codecs.tables.pandas import zones
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
 
 _OFFSETS = {
@@ -24,7 +25,7 @@ _DTYPES = tuple(
 
 
 def _timestamp_state(stamp: Any) -> list[Any]:
-    return [int(stamp.asm8.view(np.int64)), stamp.unit, portable_zone(stamp), stamp.fold]
+    return [int(stamp.asm8.view(np.int64)), stamp.unit, stamp.tzinfo and zones.describe(stamp.tzinfo), stamp.fold]
 
 
 def _timestamp(state: list[Any]) -> Any:
@@ -32,7 +33,7 @@ def _timestamp(state: list[Any]) -> Any:
     stamp = pd.Timestamp(np.datetime64(count, unit))
     if zone is None:
         return stamp.replace(fold=1) if fold else stamp
-    return stamp.tz_localize(dt.timezone.utc).tz_convert(zone)
+    return stamp.tz_localize(dt.timezone.utc).tz_convert(zones.rebuild(zone))
 
 
 def _offset_state(offset: Any) -> list[Any]:
@@ -42,8 +43,8 @@ def _offset_state(offset: Any) -> list[Any]:
         options["calendar"] = [calendar.weekmask.tolist(), calendar.holidays]
     if isinstance(day := options.get("weekday"), weekday):
         options["weekday"] = [day.weekday, day.n]
-    if isinstance(options.get("offset"), dt.timedelta) and not options["offset"]:
-        del options["offset"]
+    if options.get("method") == EASTER_WESTERN:  # The default, and an argument that pandas 2 lacks.
+        del options["method"]
     return [type(offset).__name__, offset.n, offset.normalize, options]
 
 

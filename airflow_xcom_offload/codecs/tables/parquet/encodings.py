@@ -45,7 +45,7 @@ def writer_options(table: pa.Table) -> dict[str, Any]:
             choices[path] = _UNTUNED if path in choices else _choose(leaf, rows)
     # Packing the lengths of text triples the time to write it, so it is done only where they count.
     packed = [path for path, choice in choices.items() if choice.encoding == _PACKED_TEXT]
-    if 4 * len(packed) * table.num_rows < 0.05 * size_of(table):
+    if packed and 4 * len(packed) * table.num_rows < 0.05 * size_of(table):
         choices |= dict.fromkeys(packed, _Choice("PLAIN"))
     return {
         "use_dictionary": [path for path, choice in choices.items() if choice.encoding == _DICTIONARY],
@@ -70,6 +70,8 @@ def _leaves(path: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
 
 def _choose(array: pa.Array, rows: int) -> _Choice:
     type_ = array.type
+    if _is.is_dictionary(type_):
+        return _UNTUNED
     if _is.is_string(type_) or _is.is_binary(type_):
         return _for_text(array, rows, np.int32)
     if _is.is_large_string(type_) or _is.is_large_binary(type_):
@@ -87,7 +89,7 @@ def _for_numbers(values: NDArray[Any], rows: int, *, are_integers: bool) -> _Cho
     width = max(32, values.itemsize * 8)
     run = _middle(values, _SAMPLE_VALUES)
     sample = np.sort(values[:: max(1, len(values) // _SAMPLE_VALUES)])
-    distinct = _estimate_distinct(len(sample), 1 + np.count_nonzero(sample[1:] != sample[:-1]))
+    distinct = _estimate_distinct(len(sample), 1 + int(np.count_nonzero(sample[1:] != sample[:-1])))
     dictionary_bits = math.log2(distinct) + width * distinct / rows
     if are_integers:
         steps = np.diff(run)

@@ -16,7 +16,7 @@ from airflow_xcom_offload.codecs.tables.arrays import array_from_ipc, chunks_of,
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import mark_of
 from airflow_xcom_offload.codecs.tables.parquet import footer, manifest, types
-from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_parallel
+from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_parallel, target_bytes
 
 _USUAL_TAIL_BYTES = 64 * 1024
 # Fetching a gap this small is cheaper than another request.
@@ -52,8 +52,14 @@ class ParquetTable(TableFile):
     def non_native_columns(self) -> list[str]:
         return [field.name for position, field in enumerate(self.schema) if position in self._opaque or mark_of(field)]
 
+    def excess_bytes(self) -> list[int]:
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        return [max(0, group.total_byte_size - target_bytes(len(self.schema))) for group in groups] or [0]
+
     def _row_groups(self, positions: list[int], *, eager: bool) -> Generator[pa.Table]:
-        schema = pa.schema([self.schema.field(position) for position in positions], self.schema.metadata)
+        schema = self.schema
+        if positions != list(range(len(schema))):
+            schema = pa.schema([schema.field(position) for position in positions], schema.metadata)
         read = partial(self._read_group, positions, schema)
         numbers = range(len(self._manifest.row_groups))
         if not eager:

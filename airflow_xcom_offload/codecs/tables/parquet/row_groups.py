@@ -19,6 +19,8 @@ _MOST_BYTES = 40 * _MIB
 # Each column of each row group has a fixed cost, so wide tables get larger row groups.
 _BYTES_PER_COLUMN = 64 * 1024
 _BYTES_IN_FLIGHT = 80 * _MIB
+# With each row weighing at least a byte, this keeps a row group under the 64 Mi rows at which pyarrow would split it.
+_ENOUGH_ROWS = 8 * _MIB
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -38,7 +40,7 @@ def regroup(pieces: Iterable[pa.Table], num_columns: int) -> Iterator[pa.Table]:
     """Cut large pieces and join small ones. Empty pieces are dropped, unless there is no other."""
     target = target_bytes(num_columns)
     waiting: list[pa.Table] = []
-    waiting_bytes = 0
+    waiting_bytes = waiting_rows = 0
     has_rows = False
     for piece in pieces:
         if not has_rows:
@@ -51,9 +53,10 @@ def regroup(pieces: Iterable[pa.Table], num_columns: int) -> Iterator[pa.Table]:
         for part, nbytes in _cut(piece, _weight(piece), target):
             waiting.append(part)
             waiting_bytes += nbytes
-            if waiting_bytes >= enough:
+            waiting_rows += part.num_rows
+            if waiting_bytes >= enough or waiting_rows >= _ENOUGH_ROWS:
                 yield join(waiting)
-                waiting, waiting_bytes = [], 0
+                waiting, waiting_bytes, waiting_rows = [], 0, 0
     if waiting:
         yield join(waiting)
 
@@ -74,7 +77,7 @@ def _cut(table: pa.Table, nbytes: int, target: int) -> Iterator[tuple[pa.Table, 
 
 def _weight(table: pa.Table) -> int:
     """A table's bytes, less the dictionaries that all of its slices share."""
-    return max(size_of(table) - _dictionary_bytes(table, sum), table.num_rows // 8)
+    return max(size_of(table) - _dictionary_bytes(table, sum), table.num_rows)
 
 
 def _dictionary_bytes(table: pa.Table, combine: Callable[[list[int]], int] = max) -> int:

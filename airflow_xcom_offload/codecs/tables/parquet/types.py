@@ -122,9 +122,12 @@ def lower(array: pa.Array, stored: pa.DataType, dictionaries: list[pa.Array]) ->
         if not _is.is_dictionary(stored):
             return lower(array.dictionary, stored, []).take(array.indices)
         values, indices = lower(array.dictionary, pa.large_string(), []), array.indices
-        if values.nbytes > _LARGEST_REPEATED_DICTIONARY or values.null_count:
-            used = values.take(indices).dictionary_encode()
-            values, indices = used.dictionary, used.indices
+        if values.null_count:  # Parquet has nulls only among the indices.
+            coded = values.dictionary_encode()
+            values, indices = coded.dictionary, coded.indices.take(indices)
+        if values.nbytes > _LARGEST_REPEATED_DICTIONARY:
+            used = indices.dictionary_encode()
+            values, indices = values.take(used.dictionary), used.indices
         return pa.DictionaryArray.from_arrays(
             indices.cast(pa.int32()), values.cast(pa.string()), ordered=stored.ordered, safe=False
         )
@@ -197,6 +200,8 @@ def _rebuild(
     type_: pa.DataType, like: pa.Array, children: list[pa.Array], lengths: np.typing.NDArray[np.int64] | None = None
 ) -> pa.Array:
     """Make a struct or list array that has its nulls where ``like`` has."""
+    for child in children:
+        _ = child.null_count  # pyarrow 16 aborts on a map whose keys have not had their nulls counted.
     buffers = [like.is_valid().buffers()[1] if like.null_count else None]
     if lengths is not None and not _is.is_fixed_size_list(type_):
         width = np.int64 if isinstance(type_, pa.LargeListType | pa.LargeListViewType) else np.int32

@@ -1,0 +1,201 @@
+"""The file itself: what other programs see, and how much of it a partial read touches."""
+
+import io
+from dataclasses import dataclass, field
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_xcom_offload.codecs import tables
+from airflow_xcom_offload.codecs.contract import BytesSource
+from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
+from airflow_xcom_offload.errors import InvalidRowError, OffloadError, StorageError, UnsupportedValueError
+from tests.codecs.tables import samples
+from tests.codecs.tables.forms import MemorySink, as_parquet, parquet_bytes, state_of
+from tests.support.compare import assert_same
+
+ROWS = 60_000
+
+
+@pytest.fixture(scope="module")
+def orders():
+    """Large enough for every choice of encoding to be made."""
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "id": np.arange(ROWS),
+            "placed": pd.date_range("2025", periods=ROWS, freq="s", tz="UTC"),
+            "hash": random.integers(-(2**63), 2**63, ROWS),
+            "wrapping": np.resize(np.array([2**31 - 1, -(2**31)], "i4"), ROWS),
+            "price": random.integers(0, 500, ROWS) / 4,
+            "weight": np.where(random.random(ROWS) < 0.1, np.nan, random.normal(size=ROWS)),
+            "city": random.choice(["Oslo", "Lima", "Pune"], ROWS),
+            "reference": [f"{number:016x}" for number in random.integers(0, 2**62, ROWS)],
+            "note": [f"order number {number} was placed" for number in range(ROWS)],
+            "size": pd.Categorical(random.choice(["s", "m"], ROWS), ["xl", "m", "s"]),
+            "stock": pd.array(random.choice([None, 1, 2], ROWS), "Int16"),
+            "gift": random.random(ROWS) < 0.1,
+        }
+    )
+
+
+@dataclass
+class CountingSource:
+    data: bytes
+    reads: list = field(default_factory=list)
+    concurrency: int = 4
+    error: Exception | None = None
+
+    @property
+    def size(self):
+        return len(self.data)
+
+    def read(self, start, end):
+        if self.error:
+            raise self.error
+        self.reads.append(end - start)
+        return memoryview(self.data)[start:end]
+
+
+@pytest.mark.parametrize("nbytes", [200_000, 2_000_000, 20_000_000])
+def test_pandas_and_duckdb_read_the_joined_file(orders, nbytes, row_group_bytes, tmp_path):
+    row_group_bytes(nbytes)
+    path = tmp_path / "orders.parquet"
+    path.write_bytes(parquet_bytes(orders))
+    assert pq.read_metadata(path).num_row_groups == -(-state_of(orders).nbytes // nbytes)
+    assert_same(tables.open_parquet(BytesSource(path.read_bytes())).load(), orders)
+    pd.testing.assert_frame_equal(pd.read_parquet(path), orders, check_exact=True)
+    queried = pa.table(duckdb.read_parquet(str(path)).arrow())
+    expected = pa.Table.from_pandas(orders)
+    for name in orders:
+        assert (
+            queried[name]
+            .cast(expected[name].type if name != "size" else "string")
+            .equals(expected[name] if name != "size" else expected[name].cast("string"))
+        ), name
+
+
+def test_file_is_no_larger_than_pandas_own(orders):
+    assert len(parquet_bytes(orders)) <= len(orders.to_parquet())
+
+
+def test_duckdb_opens_every_kind_of_table(tmp_path):
+    frames = [pd.Series(array, dtype=array.dtype) for array in samples.PANDAS_ARRAYS.values()]
+    connection = duckdb.connect()
+    for number, value in enumerate([*frames, *samples.ARROW_ARRAYS.values(), pd.DataFrame(index=range(3))]):
+        path = tmp_path / f"{number}.parquet"
+        path.write_bytes(parquet_bytes(value))
+        assert len(connection.read_parquet(str(path)).select("columns(*)::varchar").fetchall()) == len(value), value
+
+
+@pytest.mark.parametrize("index", [pd.Index([5, 7], name="id"), pd.Index(["x", "y"]), pd.RangeIndex(3, 7, 2)])
+def test_plain_read_parquet_finds_the_index(index):
+    frame = pd.DataFrame({"a": [1.5, None]}, index)
+    pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(parquet_bytes(frame))), frame)
+
+
+def test_partial_reads_fetch_little(row_group_bytes):
+    row_group_bytes(2_500_000)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 12))).add_prefix("f")
+    source = CountingSource(parquet_bytes(frame))
+    file = tables.open_parquet(source)
+    assert (file.num_rows, len(source.reads)) == (100_000, 1)
+    assert_same(file.restore(file.read(["f7", "f2"])), frame[["f7", "f2"]])
+    assert sum(source.reads) < source.size * 0.18
+    source.reads.clear()
+    assert_same(file.restore(file.head(50)), frame.head(50))
+    assert sum(source.reads) < source.size * 0.26
+
+
+def test_unknown_column_lists_the_known_ones(stored):
+    with pytest.raises(OffloadError, match=r"no column 'c'.*\['a', 'b'\]"):
+        stored(pa.table({"a": [1], "b": [2]})).read(["c"])
+
+
+def test_row_groups_are_bounded_when_rows_are_unequal(row_group_bytes):
+    row_group_bytes(100_000)
+    table = pa.table({"text": [""] * 5000 + ["x" * 10_000] * 100})
+    file = as_parquet(table)
+    assert max(batch.nbytes for batch in file.batches()) < 170_000
+    assert_same(file.load(), table)
+
+
+def test_more_rows_than_pyarrow_puts_in_a_row_group():
+    file = as_parquet(pa.table({"nothing": pa.nulls(2**26 + 1)}))
+    assert sum(batch.num_rows for batch in file.batches()) == 2**26 + 1
+
+
+def streamed(schema, batches, **options):
+    sink = MemorySink()
+    rows = write_parquet(sink, schema, batches, **options)
+    file = tables.open_parquet(BytesSource(sink.data()))
+    assert file.num_rows == rows
+    return file
+
+
+def test_stream_of_small_batches_makes_few_row_groups():
+    batches = [pa.record_batch({"n": [number], "coded": samples.coded([0], [str(number)])}) for number in range(50)]
+    file = streamed(batches[0].schema, iter(batches))
+    assert len(list(file.row_groups())) == 1
+    assert_same(file.load(), pa.Table.from_batches(batches))
+
+
+def test_empty_stream_is_an_empty_table():
+    schema = pa.schema([(name, array.type) for name, array in samples.ARROW_ARRAYS.items()])
+    table = streamed(schema, iter(())).load()
+    assert (table.schema, table.num_rows) == (schema, 0)
+
+
+def test_streamed_frames_may_differ_in_their_categories():
+    states = [state_of(pd.DataFrame({"c": pd.Categorical([letter, None])})) for letter in "ab"]
+    file = streamed(states[0].schema, (state.to_arrow() for state in states), header=lambda: states[0].header)
+    assert_same(file.load(), pd.DataFrame({"c": pd.Categorical(["a", None, "b", None])}))
+
+
+def test_stream_refuses_what_would_change():
+    vast = pa.record_batch({"when": pa.array([2**62], pa.timestamp("s"))})
+    with pytest.raises(UnsupportedValueError, match="column 'when'"):
+        streamed(vast.schema, [vast])
+    with pytest.raises(UnsupportedValueError, match="batch 0 has another schema"):
+        streamed(pa.schema([("when", pa.int8())]), [vast])
+
+
+def test_errors_of_sinks_and_sources_come_out_as_themselves(orders, row_group_bytes):
+    row_group_bytes(500_000)
+    error = StorageError("the disk is full")
+
+    class FullSink:
+        def write(self, data):
+            if len(data) > 4:
+                raise error
+
+    with pytest.raises(StorageError) as raised:
+        state_of(orders).write_parquet(FullSink())
+    assert raised.value is error
+    source = CountingSource(parquet_bytes(orders))
+    file = tables.open_parquet(source)
+    source.error = error
+    with pytest.raises(StorageError) as raised:
+        file.load()
+    assert raised.value is error
+
+
+def test_later_format_says_to_upgrade():
+    table = pa.table({"a": [1]})
+    data = bytearray(parquet_bytes(table))
+    data[-9 - int.from_bytes(data[-8:-4], "little")] = 2
+    with pytest.raises(InvalidRowError, match="Upgrade"):
+        tables.open_parquet(BytesSource(data))
+    with pytest.raises(InvalidRowError, match="Upgrade"):
+        tables.open_embedded(b"\2" + state_of(table).embed()[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [object, "string[pyarrow]"])
+def test_text_column_over_two_gibibytes(dtype):
+    series = pd.Series([f"{number:09}" * 25_000 for number in range(10_000)], dtype=dtype)
+    assert as_parquet(series).load().equals(series)
