@@ -5,10 +5,14 @@ from __future__ import annotations
 import datetime as dt
 import json
 import time
+from itertools import chain
 from typing import Any
+
+import msgspec
 
 from airflow_xcom_offload.codecs import classes, conversions, registry
 from airflow_xcom_offload.codecs.conversions import EXACT, Rules
+from airflow_xcom_offload.codecs.values.plain import plain_levels
 from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -17,6 +21,9 @@ from airflow_xcom_offload.errors import UnsupportedValueError
 _MAX_DEPTH = 31
 #: From here on, JSON spells a float with an exponent and JSONB returns an int.
 _MAX_FLOAT = 1e16
+_MOST_AT_ONCE = 200_000
+_NUMBERS = (int, float)
+_compact_json = msgspec.json.Encoder().encode
 _COLLECTIONS = {kind: f"builtins.{kind.__name__}" for kind in (tuple, set, frozenset)}
 #: Airflow has serializers for some scalars of these families, and we check that each value survives.
 _SCALAR_FAMILIES = ("datetime.", "decimal.", "numpy.number", "pendulum.", "uuid.", "zoneinfo.")
@@ -32,20 +39,49 @@ class Unusual(Exception):
     """Stock Airflow would reject or alter the value."""
 
 
-def stock_row(value: Any, rules: Rules, limit: float) -> tuple[Any, str]:
-    """Return the row and its JSON text. Gives up on a large value after looking at about ``limit`` bytes of it."""
+def stock_row(value: Any, rules: Rules, limit: float) -> Any:
+    """Return a row of at most ``limit`` bytes as JSON. Gives up on a large value after looking at about that much."""
     # SQLite turns a bare number beyond 64 signed bits into a float.
     if isinstance(value, int) and value >= 2**63:
         raise Unusual
+    if _is_its_own_row(value, rules, limit):
+        return value
     try:
         row = _Walk(limit).row(value, rules, 0)
     except (UnsupportedValueError, RecursionError):
         # The encoder refuses it again, and names the place.
         raise Unusual from None
-    text = json.dumps(row, check_circular=False)
-    if len(text) > limit:
+    if len(json.dumps(row, check_circular=False)) > limit:
         raise TooLarge
-    return row, text
+    return row
+
+
+def _is_its_own_row(value: Any, rules: Rules, limit: float) -> bool:
+    """The fast path for plain JSON. Any doubt is left to the walk."""
+    levels = plain_levels([value], rules, min(limit / 3, _MOST_AT_ONCE))
+    if levels is None:
+        return False
+    items = list(chain.from_iterable(levels))
+    if sum([len(item) for item in items if type(item) is str]) > limit:
+        raise TooLarge
+    try:
+        # A NaN fails this comparison too.
+        if not sum([abs(item) for item in items if type(item) in _NUMBERS]) < _MAX_FLOAT:
+            return False
+        compact = _compact_json(value)
+    except (OverflowError, UnicodeEncodeError):
+        return False
+    # Searching for one byte is many times quicker than for several.
+    if (b"\\" in compact and b"\\u0000" in compact) or (b"_" in compact and b'"__' in compact):
+        return False
+    if len(compact) > limit:
+        raise TooLarge
+    # Databases are sent JSON with spaces, two-digit exponents, and escapes for all but printable ASCII.
+    if compact.isascii() and b"\x7f" not in compact and len(compact) + 4 * len(items) <= limit:
+        return True
+    if len(json.dumps(value, check_circular=False)) > limit:
+        raise TooLarge
+    return True
 
 
 class _Walk:

@@ -25,7 +25,7 @@ def read(result: Any) -> Any:
     row = rows.peek(result.value)
     if (ours := reference.parse(row)) is not None:
         return load(ours)
-    if type(row) is str and "://" in row and common_io.is_reference(row, current := settings.current()):
+    if type(row) is str and common_io.is_reference(row, current := settings.current()):
         return common_io.load(row, current)
     return rows.stock_value(result, row)
 

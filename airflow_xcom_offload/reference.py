@@ -92,7 +92,7 @@ def to_row(content: Reference | Inline) -> dict[str, Any]:
 def is_ours(row: Any) -> bool:
     """Whether a row is one of ours, whole or not. A damaged one must raise, never pass as the user's data."""
     if type(row) is str:
-        return PACKAGE in row and _AS_TEXT.match(row) is not None
+        return _AS_TEXT.match(row) is not None
     if type(row) is not dict:
         return False
     name, data = row.get(CLASSNAME), row.get(DATA)

@@ -76,11 +76,11 @@ class _Push:
             return stored
 
     def _stock_row(self, limit: float) -> Any:
-        row, text = ordinary.stock_row(self._value, self._rules, limit)
+        row = ordinary.stock_row(self._value, self._rules, limit)
         # A reader would take these for references.
         if reference.is_ours(row) or common_io.is_reference(row, self._settings):
             raise ordinary.Unusual
-        stored = _as_stock(self._value) if self._settings.pickling else rows.as_stored(row, text)
+        stored = _as_stock(self._value) if self._settings.pickling else rows.as_stored(row)
         if isinstance(stored, bytes) and len(stored) > limit:
             raise ordinary.TooLarge
         return stored

@@ -12,6 +12,7 @@ from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 RESERVED_KEYS = (serde.CLASSNAME, serde.SCHEMA_ID)
+_TEXT = frozenset({str})
 _TO_BASE: dict[type, Any] = {list: list, str: str.__str__, int: int.__int__, float: float.__float__}
 #: Airflow stores a subclass of one of these as the type itself.
 BASES = (dict, tuple, *_TO_BASE)
@@ -61,9 +62,9 @@ def simplified(value: Any, rules: Rules) -> Any:
 
 def stored_keys(mapping: Collection[Any], rules: Rules) -> Collection[Any]:
     """Return a dict's keys as they will come back."""
-    kinds = set(map(type, mapping))
     keys = mapping
-    if rules.simplify and kinds - {str}:
+    if rules.simplify and not _TEXT.issuperset(map(type, mapping)):
+        kinds = set(map(type, mapping))
         if not rules.text_keys:
             keys = list(mapping)
         elif rules.as_json and kinds != {int}:

@@ -20,11 +20,11 @@ def stock_backend() -> Any:
     return import_module("airflow.models.xcom" if AIRFLOW_2 else "airflow.sdk.bases.xcom").BaseXCom
 
 
-def as_stored(row: Any, text: str | None = None) -> Any:
-    """Return what the write hook must, for a row and its JSON text if that is at hand."""
+def as_stored(row: Any) -> Any:
+    """Return what the write hook must."""
     if not AIRFLOW_2:
         return row
-    text = text or json.dumps(row)
+    text = json.dumps(row, check_circular=False)
     for original, escaped in _MIGRATION_ESCAPES.items():
         text = text.replace(original, escaped)
     return text.encode()

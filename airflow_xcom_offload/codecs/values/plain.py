@@ -17,6 +17,8 @@ _DEPTH = 12
 #: It also gives up at this many elements, which is how it survives a cycle.
 _ELEMENTS = 200_000
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = frozenset({list, dict})
+_CONTAINERS_AS_JSON = _CONTAINERS | {tuple}
 _RESERVED = [encode(key) for key in RESERVED_KEYS]
 
 
@@ -26,38 +28,36 @@ def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
     msgspec would write a tuple, set, UUID or dataclass as something else without a word, hence the check.
     """
     rows = not rules.as_json and type(items[0]) is tuple and set(map(type, items)) == {tuple}
-    containers: set[type] = {list, dict, tuple} if rules.as_json else {list, dict}
-    found = _containers_in(list(chain.from_iterable(items)) if rows else items, containers)
-    if found is None:
+    levels = plain_levels(list(chain.from_iterable(items)) if rows else items, rules)
+    if levels is None:
         return None
     try:
         data = encode(items)
     except (OverflowError, UnicodeEncodeError, msgspec.EncodeError):
         return None
-    if dict in found and rules.refuses_reserved_keys and any(key in data for key in _RESERVED):
+    if len(levels) > 1 and rules.refuses_reserved_keys and b"_" in data and any(key in data for key in _RESERVED):
         return None
     return data, rows
 
 
-def _containers_in(level: list[Any], allowed: set[type]) -> set[type] | None:
-    """Return the container types present if everything is a scalar or an allowed container with text keys."""
-    found: set[type] = set()
-    budget = _ELEMENTS
-    for _ in range(_DEPTH):
-        if not found and _SCALARS.issuperset(map(type, level)):
-            return found
-        containers = [item for item in level if type(item) not in _SCALARS]
-        found.update(map(type, containers))
-        if not found <= allowed:
+def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> list[list[Any]] | None:
+    """Return the items, their children and so on, if all are JSON's own types and all keys are text."""
+    levels = [items]
+    if _SCALARS.issuperset(map(type, items)):
+        return levels
+    allowed = _CONTAINERS_AS_JSON if rules.as_json else _CONTAINERS
+    while len(levels) <= _DEPTH:
+        containers = [item for item in levels[-1] if type(item) not in _SCALARS]
+        if not containers:
+            return levels
+        if not allowed.issuperset(map(type, containers)):
             return None
         size = sum(map(len, containers))
         budget -= size
         if budget < 0:
             return None
         # CPython leaves out a dict's keys only when all are exactly ``str``, so the count checks them too.
-        level = gc.get_referents(*containers)
-        if len(level) != size:
+        levels.append(gc.get_referents(*containers))
+        if len(levels[-1]) != size:
             return None
-        if not level:
-            return found
     return None
