@@ -1,0 +1,50 @@
+"""Prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+from importlib import metadata
+
+from benchmarks import inline, streams, transfers, workloads
+from benchmarks.processes import scratch
+
+
+def _own_process(module):
+    return lambda options: subprocess.run([sys.executable, "-m", module], check=True)
+
+
+SUITES = {
+    "headline": transfers.headline,
+    "shapes": transfers.shapes,
+    "clouds": transfers.clouds,
+    "inline": inline.inline,
+    "streams": streams.streams,
+    "sweep": _own_process("benchmarks.sweep"),
+    "preview": _own_process("benchmarks.preview"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
+    parser.add_argument("--only", nargs="+", metavar="VALUE", help="time only these values")
+    parser.add_argument("--stores", nargs="+", choices=(transfers.LOCAL, transfers.LOOPBACK, transfers.NETWORK))
+    parser.add_argument("--alone", action="store_true", help="leave out the other contenders")
+    parser.add_argument("--workloads", default=workloads.__name__, help="another module with the headline values")
+    parser.add_argument("--chart", metavar="PNG", help="draw the headline results")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    scratch()
+    libraries = ("apache-airflow-core", "apache-airflow-providers-common-io", "pandas", "pyarrow", "obstore")
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in libraries)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}")
+    for name in options.suites or SUITES:
+        SUITES[name](options)
+
+
+if __name__ == "__main__":
+    main()

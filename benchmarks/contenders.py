@@ -1,0 +1,150 @@
+"""One push and one pull by each contender, timed from before its first import."""
+
+import json
+import pickle
+import statistics
+import uuid
+from dataclasses import dataclass
+from importlib import import_module
+from types import SimpleNamespace
+
+from benchmarks.processes import in_new_process, measured, scratch
+
+OURS, COMMON_IO, COMMON_IO_ZSTD, BY_HAND = "offload", "common.io", "common.io + zstd", "to_parquet"
+_RUN_ONCE_SECONDS = 15
+_BACKENDS = {
+    OURS: "airflow_xcom_offload.OffloadXCom",
+    COMMON_IO: "airflow.providers.common.io.xcom.backend.XComObjectStorageBackend",
+}
+_BACKENDS[COMMON_IO_ZSTD] = _BACKENDS[COMMON_IO]
+
+
+@dataclass
+class Target:
+    """A store. ``server`` and ``proxy`` are None for local disk and for a direct connection."""
+
+    name: str
+    server: object = None
+    proxy: object = None
+
+
+@dataclass
+class Result:
+    seconds: float
+    push_memory: int
+    pull_memory: int
+    stored: int
+    requests: int | None
+
+
+def saved(workloads, name, scale=1):
+    """Build a value once. Loading it again is quicker, and is not timed either."""
+    file = scratch() / f"{name}-{scale}.pickle"
+    if not file.exists():
+        in_new_process(_save, workloads, name, scale, file)
+    return file
+
+
+def compare(contenders, target, file, repeats):
+    """Return each contender's median, or None if it rejects the value. They take turns, to share any noise."""
+    runs = {contender: [] for contender in contenders}
+    for _ in range(repeats):
+        for contender in contenders:
+            if not any(result is None or result.seconds > _RUN_ONCE_SECONDS for result in runs[contender]):
+                runs[contender].append(_round_trip(contender, target, file))
+    return {contender: None if None in results else _median(results) for contender, results in runs.items()}
+
+
+def _median(results):
+    fields = zip(*(vars(result).values() for result in results), strict=True)
+    return Result(*(None if None in values else statistics.median(values) for values in fields))
+
+
+def _round_trip(contender, target, file):
+    server, prefix = target.server, uuid.uuid4().hex
+    path = f"{server.path}/{prefix}" if server else f"file://{scratch()}/{prefix}"
+    env = {
+        **(server.env if server else {}),
+        "AIRFLOW__XCOM_OFFLOAD__PATH": path,
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": "" if contender == OURS else path,
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": str(60 * 1024),
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_COMPRESSION": "zstd" if contender == COMMON_IO_ZSTD else "",
+    }
+    if server and server.scheme == "gs":
+        env["STORAGE_EMULATOR_HOST"] = server.endpoint
+    if target.proxy:
+        target.proxy.reset_counts()
+    pushed = in_new_process(_push, contender, file, path, env=env)
+    if pushed is None:
+        return None
+    row, length, push = pushed
+    pull = in_new_process(_pull, contender, row, length, env=env)
+    requests = len(target.proxy.requests) if target.proxy else None
+    stored = in_new_process(_weigh_and_delete, path, env=env)
+    return Result(push.seconds + pull.seconds, push.memory, pull.memory, stored, requests)
+
+
+def _save(workloads, name, scale, file):
+    file.write_bytes(pickle.dumps(getattr(import_module(workloads), name)(scale), protocol=5))
+
+
+def _backend(contender):
+    module, _, name = _BACKENDS[contender].rpartition(".")
+    return getattr(import_module(module), name)
+
+
+def _path(url):
+    from airflow.sdk import ObjectStoragePath
+
+    return ObjectStoragePath(url)
+
+
+def _push(contender, file, path):
+    with file.open("rb") as opened:
+        value = pickle.load(opened)
+    with measured() as cost:
+        if contender == BY_HAND:
+            row = f"{path}/frame.parquet"
+            _path(path).mkdir(parents=True, exist_ok=True)
+            with _path(row).open("wb") as opened:
+                value.to_parquet(opened)
+        else:
+            coordinates = {
+                "key": "return_value",
+                "task_id": "push",
+                "dag_id": "bench",
+                "run_id": "run",
+                "map_index": -1,
+            }
+            try:
+                row = _backend(contender).serialize_value(value, **coordinates)
+            except TypeError:
+                if contender == OURS:
+                    raise
+                return None
+    return json.dumps(row), len(value), cost
+
+
+def _pull(contender, row, length):
+    row = json.loads(row)
+    with measured() as cost:
+        if contender == BY_HAND:
+            with _path(row).open("rb") as opened:
+                value = import_module("pandas").read_parquet(opened)
+        else:
+            value = _backend(contender).deserialize_value(SimpleNamespace(value=row))
+        # The collector's first look at a new value is part of the price, whenever it comes.
+        [[] for _ in range(5000)]
+    if len(value) != length:
+        raise AssertionError(f"{contender} returned {len(value)} items of {length}")
+    return cost
+
+
+def _weigh_and_delete(path):
+    from airflow_xcom_offload.stores import open_store
+    from airflow_xcom_offload.stores.location import Location
+
+    store = open_store(Location.parse(path), {})
+    entries = list(store.list())
+    store.delete([entry.key for entry in entries])
+    return sum(entry.size for entry in entries)
