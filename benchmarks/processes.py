@@ -1,6 +1,7 @@
 """Runs each measurement in a new process that has loaded what a task has when its code starts, and no more."""
 
 import atexit
+import compileall
 import gc
 import multiprocessing
 import os
@@ -12,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 # Airflow forks a task from a process that has imported Airflow, and the DAG file then imports pandas.
@@ -38,6 +40,8 @@ def scratch():
         STORAGE_EMULATOR_HOST=_CLOSED_PORT,
         PYTHONWARNINGS="ignore",
     )
+    # An installed package has its bytecode; a checkout may not.
+    compileall.compile_dir(find_spec("airflow_xcom_offload").submodule_search_locations[0], quiet=1)
     return folder
 
 
