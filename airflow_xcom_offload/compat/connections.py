@@ -16,7 +16,7 @@ from airflow_xcom_offload.errors import OffloadError, SettingsError, StorageErro
 def get_connection(conn_id: str) -> Any:
     """Return the connection. One that cannot be found is an error: there is no other identity to fall back on."""
     look_up: Callable[[str], Any]
-    if AIRFLOW_2:
+    if AIRFLOW_VERSION < (3, 1):  # The SDK of 3.0 can look up a connection only inside a task.
         from airflow.models.connection import Connection
 
         look_up = Connection.get_connection_from_secrets
@@ -28,7 +28,7 @@ def get_connection(conn_id: str) -> Any:
         try:
             return look_up(conn_id)
         except Exception as error:
-            if type(error).__name__ != "AirflowNotFoundException" and "CONNECTION_NOT_FOUND" not in str(error):
+            if type(error).__name__ != "AirflowNotFoundException":
                 raise
             raise SettingsError(
                 f"The Airflow connection {conn_id!r} was not found. Create it, or correct the name before the @ in "
