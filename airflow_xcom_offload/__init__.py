@@ -1,7 +1,27 @@
 """An Airflow XCom backend that keeps small values in the database and moves large ones to object storage."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_xcom_offload.backend import OffloadXCom as OffloadXCom
+    from airflow_xcom_offload.codecs.contract import Codec as Codec
+    from airflow_xcom_offload.errors import ClassNotAllowedError as ClassNotAllowedError
+    from airflow_xcom_offload.errors import DamagedDataError as DamagedDataError
+    from airflow_xcom_offload.errors import DatabaseError as DatabaseError
+    from airflow_xcom_offload.errors import InvalidRowError as InvalidRowError
+    from airflow_xcom_offload.errors import MissingDependencyError as MissingDependencyError
+    from airflow_xcom_offload.errors import MissingObjectError as MissingObjectError
+    from airflow_xcom_offload.errors import OffloadError as OffloadError
+    from airflow_xcom_offload.errors import SettingsError as SettingsError
+    from airflow_xcom_offload.errors import StorageError as StorageError
+    from airflow_xcom_offload.errors import UnknownVersionError as UnknownVersionError
+    from airflow_xcom_offload.errors import UnsupportedValueError as UnsupportedValueError
+    from airflow_xcom_offload.errors import XComNotFoundError as XComNotFoundError
+    from airflow_xcom_offload.lookup import fetch as fetch
+    from airflow_xcom_offload.offloading import offload as offload
+    from airflow_xcom_offload.stored_table import StoredTable as StoredTable
+    from airflow_xcom_offload.stored_table import lazy as lazy
 
 __version__ = "0.1.0"
 
@@ -27,7 +47,6 @@ _HOMES = {
     "UnsupportedValueError": "errors",
     "XComNotFoundError": "errors",
 }
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -37,3 +56,7 @@ def __getattr__(name: str) -> Any:
         # Loading Airflow's base class imports the configured backend, which must not find itself half imported.
         import_module(f"{__name__}.compat.rows").stock_backend()
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

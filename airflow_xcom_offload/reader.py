@@ -25,9 +25,10 @@ def read(result: Any) -> Any:
     row = rows.peek(result.value)
     if (ours := reference.parse(row)) is not None:
         return load(ours)
-    if type(row) is str and common_io.is_reference(row, current := settings.current()):
-        return common_io.load(row, current)
-    return rows.stock_value(result, row)
+    value = rows.stock_value(result, row)
+    if type(value) is str and common_io.is_reference(value, current := settings.current()):
+        return common_io.load(value, current)
+    return value
 
 
 def load(row: Reference | Inline) -> Any:
