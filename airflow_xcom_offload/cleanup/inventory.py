@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,7 +73,8 @@ def take_inventory(settings: Settings, track: Track) -> Inventory:
             if any(other.key_of(location.uri(entry.key)) for other in inner):
                 continue
             if write := Write.of_key(entry.key):
-                kind = write, entry.key.endswith(".tmp")
+                # Most ids repeat, and there may be millions of objects.
+                kind = Write(*map(sys.intern, write[:4]), write.id), entry.key.endswith(".tmp")
                 pushes.setdefault(kind, Push(location, *kind, [])).entries.append(entry)
             else:
                 inventory.strangers.add([entry])

@@ -18,6 +18,7 @@ _LATE_RUNS = 3
 
 
 def signs(unneeded: list[Push], in_use: list[Push]) -> list[str]:
+    unneeded = [push for push in unneeded if not push.write.run.startswith(runs.TEMPORARY_RUN)]
     if not unneeded:
         return []
     run_of = {push: ids for push in unneeded if (ids := push.write.run_ids)}

@@ -22,7 +22,6 @@ from airflow_xcom_offload.errors import OffloadError, StorageError
 from airflow_xcom_offload.keys import UNCLAIMED
 from airflow_xcom_offload.options import OPTIONS, SECTION
 from airflow_xcom_offload.settings import Settings
-from airflow_xcom_offload.sizes import format_size
 from airflow_xcom_offload.stores.base import Store
 from airflow_xcom_offload.stores.location import Location
 
@@ -63,16 +62,20 @@ def _checks() -> Iterator[Check]:
         if invalid := list(_invalid_settings(current)):
             yield from invalid
             return
-        yield Check("settings", "ok", f"Values over {format_size(current.threshold)} are offloaded.")
+        yield Check("settings", "ok", f"Values over {current.threshold:,} bytes are offloaded.")
         yield from _locations(current)
 
 
 def _backend() -> Check:
     name = config.get("core", "xcom_backend")
-    if name and issubclass(pkgutil.resolve_name(name), airflow_xcom_offload.OffloadXCom):
-        return Check("backend", "ok", f"[core] xcom_backend is {name}.")
     fix = f"Set it to {_BACKEND} for every Airflow component, then restart them."
-    return Check("backend", "failed", f"[core] xcom_backend is {name or 'empty'}, so nothing is offloaded. {fix}")
+    ours = airflow_xcom_offload.OffloadXCom
+    try:
+        if not name or not issubclass(pkgutil.resolve_name(name), ours):
+            return Check("backend", "failed", f"[core] xcom_backend is {name or 'empty'}, not this backend. {fix}")
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        return Check("backend", "failed", f"[core] xcom_backend is {name}, which cannot be loaded ({error}). {fix}")
+    return Check("backend", "ok", f"[core] xcom_backend is {name}.")
 
 
 def _database() -> Iterator[Check]:

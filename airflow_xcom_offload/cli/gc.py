@@ -67,7 +67,7 @@ def _as_json(report: Report, judge: RowJudge, args: Namespace) -> dict[str, Any]
         "archive_tables": judge.archives,
         "unreadable_rows": judge.unreadable_rows,
         "failures": [{"uri": uri, "reason": reason} for uri, reason in report.failures.items()],
-        "orphans": list(map(_orphan, report.orphans)),
+        "orphans": map(_orphan, report.orphans),
     }
 
 

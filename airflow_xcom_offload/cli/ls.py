@@ -23,7 +23,7 @@ _UNREADABLE = "(the row cannot be read: run verify)"
 def run(args: Namespace, out: Output) -> Exit:
     rows = _offloaded(args)
     if out.is_json:
-        out.json_list(_described(*row) for row in rows)
+        out.json(_described(*row) for row in rows)
     elif first := next(rows, None):
         header = ["DAG", "RUN", "TASK", "KEY", "WRITTEN (UTC)", "VALUE"]
         out.table(header, (_cells(*row) for row in chain([first], rows)), whole=args.all)

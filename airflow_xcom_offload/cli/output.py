@@ -17,22 +17,21 @@ from airflow_xcom_offload.origin import Origin
 
 T = TypeVar("T")
 
+_encode = json.JSONEncoder(default=msgspec.to_builtins).encode
+
 
 class Output:
     def __init__(self, stream: TextIO, *, is_json: bool) -> None:
         self.stream, self.is_json = stream, is_json
         self._progress: Any = None
+        # Asked once, since a progress display replaces sys.stderr.
+        self._on_terminal = sys.stderr.isatty()
 
     def json(self, data: object) -> None:
-        self._write(_as_json(data) + "\n")
-
-    def json_list(self, items: Iterable[object]) -> None:
-        """Write a list of any length, one item a line."""
-        before = "["
-        for item in items:
-            self._write(f"{before}\n{_as_json(item)}")
-            before = ","
-        self._write("[]\n" if before == "[" else "\n]\n")
+        """An iterator, alone or in a dict, is written item by item, so that it may be of any length."""
+        for piece in _json_pieces(data):
+            self._write(piece)
+        self._write("\n")
 
     def line(self, text: str = "") -> None:
         self._write(printable(text) + "\n")
@@ -67,7 +66,7 @@ class Output:
         print(printable(text), file=sys.stderr)
 
     def track(self, items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-        return self._tracked(items, description, total) if sys.stderr.isatty() else items
+        return self._tracked(items, description, total) if self._on_terminal else items
 
     def end_progress(self) -> None:
         if self._progress is not None:
@@ -111,5 +110,17 @@ def task_of(origin: Origin) -> str:
     return origin.task_id + (f"[{origin.map_index}]" if origin.map_index >= 0 else "")
 
 
-def _as_json(data: object) -> str:
-    return json.dumps(data, default=msgspec.to_builtins)
+def _json_pieces(data: object) -> Iterator[str]:
+    if isinstance(data, Iterator):
+        before = "["
+        for item in data:
+            yield f"{before}\n{_encode(item)}"
+            before = ","
+        yield "[]" if before == "[" else "\n]"
+    elif isinstance(data, dict) and data:
+        for number, (name, value) in enumerate(data.items()):
+            yield f"{',' if number else '{'}\n{_encode(name)}: "
+            yield from _json_pieces(value) if isinstance(value, Iterator) else [_encode(value)]
+        yield "\n}"
+    else:
+        yield _encode(data)

@@ -19,6 +19,8 @@ RunId = tuple[str, str]
 _FINISHED = ("success", "failed")
 _TASK_IS_ACTIVE = ("queued", "running", "restarting", "deferred")
 _IDS_IN_A_QUERY = 500
+#: ``airflow tasks test`` makes such a run, logs nothing about it, and deletes it.
+TEMPORARY_RUN = "__airflow_temporary_run_"
 
 
 class Run(NamedTuple):

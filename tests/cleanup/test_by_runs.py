@@ -1,4 +1,4 @@
-"""The sweep as a task runs it. The lookups themselves are tested on real Airflow, in ``tests/test_operators.py``."""
+"""The sweep as a task runs it. The lookups themselves are tested on real Airflow, in ``test_real_runs.py``."""
 
 from datetime import timedelta
 from urllib.parse import urlencode

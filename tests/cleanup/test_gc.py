@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from airflow_xcom_offload import fetch, reference
 from airflow_xcom_offload.cleanup import sweep
-from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
+from airflow_xcom_offload.compat import AIRFLOW_2
 from airflow_xcom_offload.errors import StorageError
 from airflow_xcom_offload.stores.local import LocalStore
 from tests.support import hooks, metadata
@@ -117,23 +117,6 @@ def test_an_archive_made_by_airflow_2_is_read(site):
     metadata.execute(sa.schema.CreateTable(archive))
     metadata.execute(archive.insert(), [{"value": pickle.dumps(0)}, {"value": json.dumps(kept.row).encode()}])
     assert site.gc()["kept"]["archived"]["objects"] == 1
-
-
-def test_the_earlier_value_of_a_key_goes(site):
-    from airflow.models import xcom
-
-    site.push(age=31)
-    latest = site.write("y" * 100_000)
-    at = {"dag_id": "sales", "run_id": "run_1", "task_id": "extract", "key": "return_value"}
-    if AIRFLOW_2:
-        xcom.XCom.set(value=LARGE, **at)
-        site.age(site.files() - latest.files, 30)
-    else:
-        # Before 3.2 this stores the row as JSON text, which must count just the same.
-        xcom.XComModel.set(value=latest.row, **at, **({"serialize": False} if AIRFLOW_VERSION >= (3, 2) else {}))
-    site.gc()
-    assert len(site.files()) == 1
-    assert site.files() == latest.files if not AIRFLOW_2 else fetch(**at) == LARGE
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

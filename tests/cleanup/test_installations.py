@@ -78,12 +78,13 @@ def test_runs_that_the_audit_log_never_saw_are_a_clones(site):
     log("running", 40, dag_id="sales", run_id="deleted")
     site.write(run_id="deleted")
     site.write(run_id="before_the_log", age=50)
+    site.write(run_id="__airflow_temporary_run_2025-03-01T00:00:00+00:00__")
     assert site.cli("gc").code == 0
     site.write(run_id="elsewhere", age=1)
     assert "1 value was written for runs that this database never had" in refusal(site)
 
     log("cli_cleanup", 0)
-    assert site.gc()["deleted"]["objects"] == 2
+    assert site.gc()["deleted"]["objects"] == 3
 
 
 def test_writes_after_the_database_fell_silent_are_a_clones(site):

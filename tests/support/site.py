@@ -8,8 +8,6 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
 from airflow_xcom_offload import cli, keys
 from tests.support import hooks, metadata
 
@@ -97,12 +95,9 @@ class Site:
         metadata.execute(runs.update().where(runs.c.run_id == run_id).values(**columns))
 
     def delete_run(self, run_id):
-        """As the UI and the REST API do."""
-        from airflow.models import DagRun
-        from airflow.utils.session import create_session
-
-        with create_session() as session:
-            session.delete(session.scalars(sa.select(DagRun).where(DagRun.run_id == run_id)).one())
+        """Its tasks and rows follow by cascade, as they do from the UI."""
+        runs = metadata.table("dag_run")
+        metadata.execute(runs.delete().where(runs.c.run_id == run_id))
 
     def files(self):
         return set(hooks.files_in(self.folder))
