@@ -231,6 +231,7 @@ OPAQUE_ARROW = {
     "empty struct": pa.array([{}, None], pa.struct([])),
     "bytes of no width": pa.array([b"", None], pa.binary(0)),
     "negative scale": pa.array([Decimal("1E+2")], pa.decimal128(3, -2)),
+    "decimal beyond its precision": pa.array([10**9], pa.decimal128(12, 0)).view(pa.decimal128(2, 0)),
     "vast seconds": pa.array([[2**62]], pa.list_(pa.timestamp("s"))),
     "date64 with a time": pa.array([1], "int64").view(pa.date64()),
     "repeats in a dictionary": coded([1, 0], ["a", "a"]),

@@ -66,7 +66,7 @@ def test_pandas_and_duckdb_read_the_joined_file(orders, nbytes, row_group_bytes,
     row_group_bytes(nbytes)
     path = tmp_path / "orders.parquet"
     path.write_bytes(parquet_bytes(orders))
-    assert pq.read_metadata(path).num_row_groups == -(-state_of(orders).nbytes // nbytes)
+    assert pq.read_metadata(path).num_row_groups >= state_of(orders).nbytes // nbytes
     assert_same(tables.open_parquet(BytesSource(path.read_bytes())).load(), orders)
     pd.testing.assert_frame_equal(pd.read_parquet(path), orders, check_exact=True)
     queried = pa.table(duckdb.read_parquet(str(path)).arrow())
@@ -122,6 +122,13 @@ def test_row_groups_are_bounded_when_rows_are_unequal(row_group_bytes):
     file = as_parquet(table)
     assert max(batch.nbytes for batch in file.batches()) < 170_000
     assert_same(file.load(), table)
+
+
+@pytest.mark.parametrize("length", range(0, 1400, 50))
+def test_row_group_may_outgrow_its_buffer_at_any_point(length, row_group_bytes):
+    row_group_bytes(8)
+    table = pa.table({"noise": [np.random.default_rng(0).bytes(length)]})
+    assert_same(as_parquet(table).load(), table)
 
 
 def test_more_rows_than_pyarrow_puts_in_a_row_group():

@@ -203,6 +203,7 @@ def _read(selection: Selection, data_readers: list[Reader]) -> Any:
         for reader, column in zip(readers, piece.columns, strict=True):
             reader.read(column, start)
         start += piece.num_rows
+        del piece  # Before the next one is decoded.
     if len(readers) - len(data_readers) < len(level_readers):
         return indexes.build(_DEFAULT_INDEX, [], selection.rows)
     return indexes.build(described, [reader.finish() for reader in level_readers], selection.rows)

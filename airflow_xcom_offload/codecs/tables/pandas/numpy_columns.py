@@ -96,12 +96,7 @@ def reader(description: Any, out: NDArray[Any]) -> Reader:
         return filling(out, _complex)
     if dtype.char not in _NATIVE:
         return filling(out, partial(slots, dtype=dtype))
-    return filling(out, partial(_native, dtype.newbyteorder("=")))
-
-
-def _native(dtype: np.dtype[Any], array: pa.Array) -> Any:
-    is_same_memory = not array.null_count and dtype.kind != "b" and array.type == _arrow_type(dtype)
-    return slots(array, dtype) if is_same_memory else array.to_numpy(zero_copy_only=False)
+    return filling(out, lambda array: array.to_numpy(zero_copy_only=False))
 
 
 def _complex(array: pa.Array) -> NDArray[Any]:

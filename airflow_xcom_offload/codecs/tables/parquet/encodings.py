@@ -48,6 +48,8 @@ def writer_options(table: pa.Table) -> dict[str, Any]:
     if packed and 4 * len(packed) * table.num_rows < 0.05 * size_of(table):
         choices |= dict.fromkeys(packed, _Choice("PLAIN"))
     return {
+        # A page ends only between batches, and the rows of a short, narrow row group are long.
+        "write_batch_size": min(8192, max(64, table.num_columns, table.num_rows // 16)),
         "use_dictionary": [path for path, choice in choices.items() if choice.encoding == _DICTIONARY],
         "column_encoding": {
             path: choice.encoding for path, choice in choices.items() if choice.encoding not in (_DICTIONARY, "PLAIN")
@@ -77,6 +79,8 @@ def _choose(array: pa.Array, rows: int) -> _Choice:
     if _is.is_large_string(type_) or _is.is_large_binary(type_):
         return _for_text(array, rows, np.int64)
     if rows < _FEWEST_NUMBERS_TO_SAMPLE or len(array) < _FEWEST_ROWS_TO_SAMPLE:
+        if _is.is_floating(type_):
+            return _Choice("PLAIN", _compression(_middle(slots(array, f"i{type_.byte_width}"), 256)))
         return _Choice("DELTA_BINARY_PACKED" if _is.is_integer(type_) else "PLAIN", "snappy")
     if _is.is_floating(type_):
         return _for_numbers(slots(array, f"i{type_.byte_width}"), rows, are_integers=False)

@@ -13,10 +13,11 @@ from typing import Any
 MAGIC = b"PAR1"
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
+_INTEGERS = frozenset({_I16, _I32, _I64})
 
 # Field numbers from parquet.thrift.
 _NUM_ROWS, _ROW_GROUPS = 3, 4
-_OFFSET: Mapping[int, Any] = {}
+_OFFSET = None
 _COLUMN_METADATA = {9: _OFFSET, 10: _OFFSET, 11: _OFFSET}  # Its data, index and dictionary pages.
 _COLUMN_CHUNK = {2: _OFFSET, 3: _COLUMN_METADATA}
 _ROW_GROUP = {1: _COLUMN_CHUNK, 5: _OFFSET}
@@ -74,25 +75,29 @@ def _find(data: bytes, wanted: int) -> int:
 def _skip_struct(data: bytes, position: int, wanted: Mapping[int, Any], found: list[int]) -> int:
     """Return where a struct ends, adding to ``found`` where each ``wanted`` offset inside it starts."""
     number = 0
-    while data[position]:
-        number, kind, position = _field_header(data, position, number)
-        inner = wanted.get(number)
-        if inner is _OFFSET:
-            found.append(position)
-        if not inner:
+    while byte := data[position]:
+        if byte > 0x0F:  # The usual field header and integers are read in place: a wide table has millions.
+            number, kind, position = number + (byte >> 4), byte & 0x0F, position + 1
+        else:
+            number, kind, position = _field_header(data, position, number)
+        if kind in _INTEGERS:
+            if number in wanted:
+                found.append(position)
+            while data[position] > 0x7F:
+                position += 1
+            position += 1
+        elif number in wanted:
+            count, position = _list_header(data, position) if kind == _LIST else (1, position)
+            for _ in range(count):
+                position = _skip_struct(data, position, wanted[number], found)
+        else:
             position = _skip(data, position, kind)
-            continue
-        count, position = _list_header(data, position) if kind == _LIST else (1, position)
-        for _ in range(count):
-            position = _skip_struct(data, position, inner, found)
     return position + 1
 
 
 def _skip(data: bytes, position: int, kind: int) -> int:
-    if _I16 <= kind <= _I64:
-        while data[position] & 0x80:
-            position += 1
-        return position + 1
+    if kind in _INTEGERS:
+        return _read_varint(data, position)[1]
     if kind == _STRUCT:
         return _skip_struct(data, position, {}, [])
     if kind == _BINARY:

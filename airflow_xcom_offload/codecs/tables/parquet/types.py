@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -102,7 +102,7 @@ def _is_plain_dictionary(type_: pa.DataType) -> bool:
 def _depends_on_values(type_: pa.DataType) -> bool:
     if isinstance(type_, pa.BaseExtensionType):
         return _depends_on_values(type_.storage_type)
-    if _is.is_dictionary(type_) or _is.is_date64(type_) or getattr(type_, "unit", None) == "s":
+    if _is.is_dictionary(type_) or _is.is_date64(type_) or _is.is_decimal(type_) or getattr(type_, "unit", None) == "s":
         return True
     return any(_depends_on_values(type_.field(number).type) for number in range(type_.num_fields))
 
@@ -134,13 +134,12 @@ def lower(array: pa.Array, stored: pa.DataType, dictionaries: list[pa.Array]) ->
     if _is.is_run_end_encoded(type_):
         return lower(_compute("run_end_decode", array), stored, dictionaries)
     if _is.is_struct(type_):
-        children = [
-            lower(child, field.type, dictionaries) for child, field in zip(array.flatten(), stored, strict=True)
-        ]
-        return _rebuild(stored, array, children)
+        return _map_fields(lower, array, stored, dictionaries)
     if _is.is_map(type_) or isinstance(type_, _LISTS):
         lengths, items = _list_parts(array)
         return _rebuild(stored, array, [lower(items, stored.field(0).type, dictionaries)], lengths)
+    if _is.is_decimal(type_):
+        array.validate(full=True)  # Parquet would cut off the digits of a value that exceeds its precision.
     return array if type_ == stored else array.cast(stored)
 
 
@@ -164,10 +163,7 @@ def restore(array: pa.Array, type_: pa.DataType, dictionaries: Iterator[pa.Array
         values = restore(array, type_.value_type, dictionaries)
         return _compute("run_end_encode", values, run_end_type=type_.run_end_type)
     if _is.is_struct(type_):
-        children = [
-            restore(child, field.type, dictionaries) for child, field in zip(array.flatten(), type_, strict=True)
-        ]
-        return _rebuild(type_, array, children)
+        return _map_fields(restore, array, type_, dictionaries)
     if _is.is_map(type_) or isinstance(type_, _LISTS):
         lengths, items = _list_parts(array)
         if _is.is_fixed_size_list(type_) and array.null_count:  # Its nulls have items too.
@@ -177,6 +173,13 @@ def restore(array: pa.Array, type_: pa.DataType, dictionaries: Iterator[pa.Array
             items = items.take(from_numpy(np.cumsum(is_real) - 1, valid))
         return _rebuild(type_, array, [restore(items, type_.field(0).type, dictionaries)], lengths)
     return array if array.type == type_ else array.cast(type_)
+
+
+def _map_fields(
+    convert: Callable[..., pa.Array], struct: pa.Array, type_: pa.DataType, dictionaries: object
+) -> pa.Array:
+    pairs = zip(struct.flatten(), type_, strict=True)
+    return _rebuild(type_, struct, [convert(child, field.type, dictionaries) for child, field in pairs])
 
 
 def _list_parts(array: pa.Array) -> tuple[np.typing.NDArray[np.int64], pa.Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, binary_array
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.parquet import footer, manifest, types
 from airflow_xcom_offload.codecs.tables.parquet.encodings import writer_options
-from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_parallel, regroup
+from airflow_xcom_offload.codecs.tables.parquet.row_groups import cores, in_parallel, regroup, target_bytes
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 _ARROW_TABLE = Header("pyarrow.Table")
@@ -44,10 +44,11 @@ def write_parquet(
         opaque = [position for position, type_ in enumerate(schema.types) if not types.holds(type_)]
     layout = _Layout(schema, set(opaque), required, metadata or {})
     file = _File(sink)
-    groups = layout.prepare(regroup(_tables(batches, schema), len(schema)))
+    groups = layout.prepare(regroup(_tables(batches, schema), schema))
     with closing(in_parallel(_encode, groups, threads=cores(), num_columns=len(schema))) as encoded:
         for rows, runs, data in encoded:
             file.append(rows, runs, data)
+            del data  # Before the next row group is encoded.
     return file.finish(header() if callable(header) else header, schema, sorted(opaque))
 
 
@@ -122,26 +123,34 @@ class _Layout:
 def _encode(group: _Group) -> tuple[int, _Runs, pa.Buffer]:
     """Make a whole Parquet file of one row group."""
     table = group.table
+    # A stream that grows takes twice the time and memory, so it is kept for the rare group that outgrows its room.
+    room = pa.allocate_buffer(target_bytes(table.num_columns) * 3 // 2 + 1024 * table.num_columns, resizable=True)
+    with suppress(pa.ArrowException, OSError):
+        stream = pa.FixedSizeBufferWriter(room)
+        _write_group(group, stream)
+        room.resize(stream.tell(), shrink_to_fit=True)
+        return table.num_rows, group.runs, room
     stream = pa.BufferOutputStream()
     try:
-        writer = ParquetWriter(
-            stream,
-            table.schema,
-            version="2.6",
-            data_page_version="1.0",
-            writer_engine_version="V2",
-            use_compliant_nested_type=True,
-            write_statistics=False,
-            write_batch_size=8192,
-            **group.options,
-        )
-        writer.write_table(table, row_group_size=max(1, table.num_rows))
-        writer.close()
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError) as error:  # pyarrow reports Parquet's own errors as OSError.
+        _write_group(group, stream)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError, OSError) as error:  # Parquet's own errors are OSError.
         raise UnsupportedValueError(f"Parquet cannot hold this table ({error}). Split cells over 2 GiB.") from error
     return table.num_rows, group.runs, stream.getvalue()
+
+
+def _write_group(group: _Group, stream: pa.NativeFile) -> None:
+    writer = ParquetWriter(
+        stream,
+        group.table.schema,
+        version="2.6",
+        data_page_version="1.0",
+        writer_engine_version="V2",
+        use_compliant_nested_type=True,
+        write_statistics=False,
+        **group.options,
+    )
+    writer.write_table(group.table, row_group_size=max(1, group.table.num_rows))
+    writer.close()
 
 
 class _File:
