@@ -38,6 +38,12 @@ def current_id() -> str:
     return seed + _address()
 
 
+def existing_id() -> str | None:
+    """Return the id that writers use, without making one. Raises ``VariablesUnavailable``."""
+    seed = _stored_seed()
+    return seed and seed + _address()
+
+
 def is_ours(installation: str) -> bool:
     """Whether this installation has ever stamped this id. Raises ``VariablesUnavailable``."""
     return installation[_SEED_LENGTH:] == _address() and shares_seed(installation)

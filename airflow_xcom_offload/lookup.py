@@ -34,7 +34,7 @@ def find_row(dag_id: str, run_id: str, task_id: str, key: str, map_index: int | 
     if not all(isinstance(name, str) for name in (dag_id, run_id, task_id, key)):
         raise XComNotFoundError("The DAG id, run id, task id and key must all be text. `ls` lists them.")
     wanted = Origin(dag_id, run_id, task_id, key, -1 if map_index is None else map_index)
-    found = list(xcom_tables.find(dag_id, run_id, task_id, key=key, map_index=wanted.map_index))
+    found = list(xcom_tables.find(dag_id, run_id, task_id, key=key, map_index=wanted.map_index, ordered=False))
     if len(found) > 1:
         raise XComNotFoundError(
             f"{wanted} is in {len(found)} passes of a loop. `ls --output json` gives each one's URI."

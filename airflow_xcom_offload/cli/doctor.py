@@ -6,7 +6,7 @@ import os
 import pkgutil
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,9 +17,9 @@ from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.misspellings import misspellings
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import config, database, xcom_tables
+from airflow_xcom_offload.compat.variables import VariablesUnavailable
 from airflow_xcom_offload.default_folder import why_tasks_are_remote
 from airflow_xcom_offload.errors import OffloadError, StorageError
-from airflow_xcom_offload.keys import UNCLAIMED
 from airflow_xcom_offload.options import OPTIONS, SECTION
 from airflow_xcom_offload.settings import Settings
 from airflow_xcom_offload.stores.base import Store
@@ -85,12 +85,18 @@ def _database() -> Iterator[Check]:
         yield Check("database", "failed", str(error))
         return
     yield Check("database", "ok", f"{database.address()} can be read.")
-    if (stamp := installation.current_id()) == UNCLAIMED:
-        fix = "Check [core] fernet_key, and that the database can be written."
-        yield Check("installation", "failed", f"The Variable that holds the id cannot be read or set. {fix}")
-    else:
-        base_url = config.base_url() or "not set"
-        yield Check("installation", "ok", f"The id is {stamp}. Workers have it too if their base_url is {base_url}.")
+    yield _installation()
+
+
+def _installation() -> Check:
+    with suppress(VariablesUnavailable):
+        if stamp := installation.existing_id():
+            base_url = config.base_url() or "not set"
+            return Check("installation", "ok", f"The id is {stamp}. Workers share it if their base_url is {base_url}.")
+    if not database.has_variable(installation.VARIABLE):
+        return Check("installation", "ok", "There is no id yet. The first offloaded value makes one.")
+    message = f"The Variable {installation.VARIABLE} cannot be read, so clean-up cannot recognise its objects."
+    return Check("installation", "failed", f"{message} Use the scheduler's [core] fernet_key, and undo any edit.")
 
 
 def _invalid_settings(current: Settings) -> Iterator[Check]:

@@ -120,8 +120,8 @@ def _print_others(others: list[OtherInstallation], out: Output) -> None:
     out.line("These are left alone. `gc --installation ID` sweeps one, and keeps whatever is used here.")
     if any(other.in_use.objects and other.id != keys.UNCLAIMED for other in others):
         out.line(
-            f"Rows here use another id. If that is your workers' id, give this command their base_url; "
-            f"here it is {config.base_url() or 'not set'}."
+            f"Rows here use another id. If that is your workers' id, give this command their base_url and "
+            f"fernet_key. Its base_url is {config.base_url() or 'not set'}."
         )
 
 

@@ -64,6 +64,12 @@ def column_types(name: str) -> dict[str, Any]:
         return {column["name"]: column["type"] for column in sa.inspect(connection).get_columns(name, _schema())}
 
 
+def has_variable(key: str) -> bool:
+    """Airflow reports a Variable that it cannot decrypt as missing."""
+    variable = table("variable", "key")
+    return bool(list(stream(sa.select(variable).where(variable.c.key == key))))
+
+
 def stream(*queries: Any) -> Iterator[Any]:
     """Yield the rows of each query in bounded memory. Each call is a new transaction, so it sees the latest commits."""
     with _connection() as connection:

@@ -109,7 +109,7 @@ def _queries(marks: Sequence[bytes]) -> Iterator[tuple[Any, Any]]:
     if not _BY_ATTEMPT:
         yield select(old, old_coordinates, old.c.key.is_not(None)), old
         return
-    new = database.table(_TABLES[1], "task_instance_id", "key", "value", times=("timestamp",))
+    new = database.table("xcom_v2", "task_instance_id", "key", "value", times=("timestamp",))
     attempt = database.table("task_instance", "id", *_COORDINATES[:3], "region_index", "working_set")
     owner = database.table("legacy_task_data_owner", *_COORDINATES, "task_instance_id")
     is_latest = attempt.c.working_set.is_not(None)

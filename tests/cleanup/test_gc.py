@@ -5,53 +5,17 @@ import multiprocessing
 import os
 import pickle
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from airflow_xcom_offload import fetch, reference
-from airflow_xcom_offload.cleanup import sweep
+from airflow_xcom_offload import fetch, offloading, reference
 from airflow_xcom_offload.compat import AIRFLOW_2
-from airflow_xcom_offload.errors import StorageError
-from airflow_xcom_offload.stores.local import LocalStore
 from tests.support import hooks, metadata
-from tests.support.site import LARGE, days_ago
+from tests.support.site import LARGE, LONG_ID, WITH_PARTS
 from tests.support.storage_servers import BUCKET
-
-WITH_PARTS = {"a": b"a" * 300_000, "b": b"b" * 300_000}
-LONG_ID = "é" * 200
-
-
-def db_clean(**options):
-    import pendulum
-    from airflow.utils import db_cleanup
-
-    db_cleanup.run_cleanup(clean_before_timestamp=pendulum.instance(days_ago(20)), confirm=False, **options)
-
-
-def drop_archives():
-    from airflow.utils import db_cleanup
-
-    db_cleanup.drop_archived_tables(table_names=None, needs_confirm=False)
-
-
-def age_rows():
-    metadata.execute(metadata.table(metadata.XCOM_TABLE).update().values(timestamp=days_ago(30)))
-
-
-def after_call(monkeypatch, owner, name, action):
-    """Do something, once, as soon as a method has returned."""
-    original = getattr(owner, name)
-
-    def method(*args):
-        monkeypatch.setattr(owner, name, original)
-        result = original(*args)
-        action()
-        return result
-
-    monkeypatch.setattr(owner, name, method)
 
 
 def test_objects_of_a_deleted_run_go_only_with_delete(site):
@@ -86,9 +50,9 @@ def test_objects_of_a_deleted_dag_go(site):
 
 def test_archived_rows_keep_their_objects_until_the_archive_is_dropped(site):
     archived = site.push(run_id="old")
-    age_rows()
+    site.age_rows()
     live = site.push()
-    db_clean(table_names=["xcom"])
+    site.db_clean(table_names=["xcom"])
     assert [row["run_id"] for row in site.cli("ls", "-o", "json").json] == ["run_1"]
 
     report = site.gc()
@@ -96,16 +60,16 @@ def test_archived_rows_keep_their_objects_until_the_archive_is_dropped(site):
     assert "drop-archived" in site.cli("gc").text
     assert site.files() == live.files | archived.files
 
-    drop_archives()
+    site.drop_archives()
     site.gc()
     assert site.files() == live.files
 
 
 def test_db_clean_without_an_archive_leaves_orphans(site):
     site.push(run_id="old")
-    age_rows()
+    site.age_rows()
     live = site.push()
-    db_clean(table_names=["xcom"], skip_archive=True)
+    site.db_clean(table_names=["xcom"], skip_archive=True)
     site.gc()
     assert site.files() == live.files
 
@@ -244,11 +208,16 @@ def test_any_mention_in_any_row_keeps_a_push(site, disguise):
     assert site.gc()["kept"]["in_use"]["objects"] == 3
 
 
-def test_adopted_tables_stay_with_their_row(site):
-    table, holder = site.write(), site.write()
-    holder.row["__data__"].update(adopted=[table.root.name[:32]], parts=1)
-    metadata.add_rows([(site.task(), "return_value", holder.row)])
-    assert site.gc()["kept"]["in_use"]["objects"] == 2
+def test_streamed_tables_stay_with_the_row_that_took_them_and_unused_ones_go(site, monkeypatch):
+    task = SimpleNamespace(dag_id="sales", run_id="run_1", task_id="extract")
+    monkeypatch.setattr(offloading, "running_task", lambda: task)
+    unused, alone, adopted = (offloading.offload(pa.table({"n": [number]})) for number in range(3))
+    site.push(alone)
+    assert site.push({"table": adopted}, key="nested").row["__data__"]["adopted"]
+    site.age(site.files(), 30)
+    assert [orphan["uris"] for orphan in site.gc()["orphans"]] == [[unused.uri]]
+    assert site.cli("verify", "--deep", "-o", "json").json["sound"]["objects"] == 3
+    assert fetch("sales", "run_1", "extract", "nested")["table"].to_arrow()["n"].to_pylist() == [2]
 
 
 @pytest.mark.parametrize("damage", [reference.printed_line, lambda row: {**row, "__data__": {}}])
@@ -257,101 +226,6 @@ def test_an_unreadable_row_keeps_all_of_its_tasks_objects(site, damage):
     metadata.add_rows([(site.task(), "return_value", damage(holder.row))])
     assert site.gc()["unreadable_rows"] == 1
     assert site.files() == adopted.files | holder.files
-
-
-@pytest.mark.parametrize("wrap", [lambda row: row, lambda row: [row]], ids=["alone", "nested"])
-def test_a_row_of_unknown_version_stops_everything(site, capsys, wrap):
-    orphan = site.write(run_id="gone")
-    later = {"__classname__": "airflow_xcom_offload.Reference", "__version__": 2, "__data__": {}}
-    metadata.add_rows([(site.task(), "return_value", wrap(later))])
-    assert site.cli("gc", "--delete", "--only-writer").code == 3
-    assert "Upgrade airflow-xcom-offload here. Nothing was deleted." in capsys.readouterr().err
-    assert site.files() == orphan.files
-
-
-def test_a_listing_error_stops_everything(site, configure, tmp_path):
-    site.run()
-    orphan = site.write(run_id="gone")
-    (tmp_path / "loop").symlink_to(tmp_path / "loop")
-    configure(previous_paths=tmp_path / "loop")
-    assert site.cli("gc", "--delete").code == 3
-    assert site.files() == orphan.files
-
-
-def test_a_database_error_between_batches_stops_it_and_the_deletions_are_told(site, monkeypatch):
-    site.run()
-    for number in range(3):
-        site.write(run_id=f"gone_{number}")
-    monkeypatch.setattr(sweep, "FIRST_BATCH", 1)
-    broken = sa.text("CREATE TABLE _airflow_deleted__xcom__1 (other INTEGER)")
-    after_call(monkeypatch, LocalStore, "delete", lambda: metadata.execute(broken))
-    assert site.gc(code=3)["deleted"]["objects"] == 1
-    assert len(site.files()) == 2
-
-
-def test_failed_deletions_are_reported_apart(site, monkeypatch):
-    site.run()
-    stuck, _ = site.write(run_id="a"), site.write(run_id="b")
-    after_call(monkeypatch, sweep.Sweep, "find", lambda: (stuck.root.unlink(), stuck.root.mkdir()))
-    report = site.gc(code=1)
-    assert report["deleted"]["objects"] == 1
-    assert [failure["uri"] for failure in report["failures"]] == [f"file://{stuck.root}"]
-
-
-def test_a_deletion_that_raises_is_not_confirmed(site, monkeypatch):
-    def fail(self, keys):
-        raise StorageError("The store went away.")
-
-    site.run()
-    site.write(run_id="gone")
-    monkeypatch.setattr(LocalStore, "delete", fail)
-    report = site.gc(code=3)
-    assert (report["deleted"]["objects"], len(report["failures"])) == (0, 1)
-
-
-@pytest.mark.parametrize("run_id", ["run_1", LONG_ID], ids=["plain", "shortened"])
-@pytest.mark.parametrize("reason", ["in_use", "unfinished_run", "archived"])
-def test_what_comes_alive_during_the_sweep_stays(site, monkeypatch, run_id, reason):
-    def come_alive():
-        if reason == "unfinished_run":
-            site.set_run(run_id, state="queued")
-        else:
-            metadata.add_rows([(task, "return_value", late.row)])
-        if reason == "archived":
-            age_rows()
-            db_clean(table_names=["xcom"])
-
-    task, late, _ = site.task(run_id=run_id), site.write(run_id=run_id), site.write(run_id="gone")
-    after_call(monkeypatch, sweep.Sweep, "find", come_alive)
-    report = site.gc()
-    assert (report["orphaned"]["objects"], list(report["kept"])) == (2, [reason])
-    assert site.files() == late.files
-
-
-def test_concurrent_pushes_lose_nothing_even_with_no_grace(site):
-    site.run()
-    done = threading.Event()
-
-    def push_in_runs(name):
-        try:
-            for number in range(12):
-                run_id = f"{name}_{number}"
-                site.run(run_id=run_id, state="running")
-                site.write(run_id=run_id, age=0)
-                site.push(f"{run_id}{LARGE}", run_id=run_id, age=0)
-                site.set_run(run_id, state="success")
-        finally:
-            done.set()
-
-    with ThreadPoolExecutor() as pool:
-        writers = [pool.submit(push_in_runs, name) for name in "ab"]
-        while not done.is_set():
-            site.gc("--older-than", "0", "--force")
-        for writer in writers:
-            writer.result()
-    site.gc("--older-than", "0", "--force")
-    assert len(site.files()) == 24
-    assert all(fetch("sales", f"{w}_{n}", "extract") == f"{w}_{n}{LARGE}" for w in "ab" for n in range(12))
 
 
 @pytest.mark.service

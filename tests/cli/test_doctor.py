@@ -2,6 +2,7 @@ import pytest
 
 from airflow_xcom_offload import OffloadXCom
 from airflow_xcom_offload.cli import doctor
+from tests.support import metadata
 
 
 def failures(site):
@@ -88,3 +89,13 @@ def test_remote_workers_need_a_shared_store(site, monkeypatch, configure):
     configure(path="")
     [failure] = failures(site)
     assert "Large values stay in the database" in failure
+
+
+def test_the_id_is_never_made_and_one_that_cannot_be_read_fails(site):
+    variables = metadata.table("variable")
+    assert site.write().installation in site.cli("doctor").text
+    metadata.execute(variables.update().values(val="edited", is_encrypted=False))
+    [failure] = failures(site)
+    assert "fernet_key" in failure
+    metadata.execute(variables.delete())
+    assert (failures(site), metadata.execute(variables.select())) == ([], [])

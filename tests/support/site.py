@@ -8,11 +8,15 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+import pendulum
+
 from airflow_xcom_offload import cli, keys
 from tests.support import hooks, metadata
 
 DAY = 86400
 LARGE = "x" * 100_000
+WITH_PARTS = {"a": b"a" * 300_000, "b": b"b" * 300_000}
+LONG_ID = "é" * 200
 
 
 def days_ago(days):
@@ -98,6 +102,19 @@ class Site:
         """Its tasks and rows follow by cascade, as they do from the UI."""
         runs = metadata.table("dag_run")
         metadata.execute(runs.delete().where(runs.c.run_id == run_id))
+
+    def age_rows(self):
+        metadata.execute(metadata.table(metadata.XCOM_TABLE).update().values(timestamp=days_ago(30)))
+
+    def db_clean(self, **options):
+        from airflow.utils import db_cleanup
+
+        db_cleanup.run_cleanup(clean_before_timestamp=pendulum.instance(days_ago(20)), confirm=False, **options)
+
+    def drop_archives(self):
+        from airflow.utils import db_cleanup
+
+        db_cleanup.drop_archived_tables(table_names=None, needs_confirm=False)
 
     def files(self):
         return set(hooks.files_in(self.folder))
