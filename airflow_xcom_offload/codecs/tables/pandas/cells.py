@@ -10,7 +10,7 @@ import math
 import uuid
 from collections.abc import Callable
 from decimal import Decimal
-from itertools import chain, filterfalse, pairwise, repeat
+from itertools import chain, pairwise, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -33,8 +33,7 @@ _MISSING_NAMES = {type(value): name for name, value in _MISSING.items()}
 _SHAREABLE = ("str", "bytes", "date", "Decimal", "UUID")
 _DEEPEST = 3
 _MOST_KEYS = 100
-# Shorter text takes far less memory in Arrow than in Python, so it is converted at once, which also checks it.
-_LONG_TEXT = 64
+_TEXT_CHECKED_AT_ONCE = 1024 * 1024
 _EPOCH_DAY = dt.date(1970, 1, 1).toordinal()
 
 
@@ -46,8 +45,8 @@ def encode(objects: Objects) -> tuple[Column, Description]:
     cells = objects.tolist()
     try:
         kind, missing = _kind_of(cells)
-        if kind in (str, bytes) and _are_long(cells, kind):
-            return _long_text(objects, kind), [kind.__name__, missing, None]
+        if kind in (str, bytes):
+            return _text_column(objects, cells, kind, bool(missing)), [kind.__name__, missing, None]
         array, description = _to_arrow(cells, kind, missing, _DEEPEST)
     except (_Unlike, UnicodeEncodeError, OverflowError, pa.ArrowInvalid):
         return Column.of(binary_array(values.dumps_each(cells)), ENCODED), ["encoded", None, None]
@@ -103,23 +102,27 @@ def _inner(cells: list[Any], depth: int) -> tuple[pa.Array, Description]:
     return _to_arrow(cells, *_kind_of(cells), depth - 1)
 
 
-def _are_long(cells: list[Any], kind: Any) -> bool:
-    sample = cells[:: len(cells) // 500 + 1]
-    return sum(len(cell) for cell in sample if type(cell) is kind) > _LONG_TEXT * len(sample)
-
-
-def _long_text(objects: Objects, kind: Any) -> Column:
-    present = [cell for cell in objects.tolist() if type(cell) is kind]
-    extra = sum(len(text.encode()) - len(text) for text in filterfalse(str.isascii, present)) if kind is str else 0
+def _text_column(objects: Objects, cells: list[Any], kind: Any, has_gaps: bool) -> Column:
+    """Measure and check the text now, and convert it as it is written."""
+    present = [cell for cell in cells if type(cell) is kind] if has_gaps else cells
+    sample = present[:: len(present) // 100 + 1]
+    step = _TEXT_CHECKED_AT_ONCE * len(sample) // (sum(map(len, sample)) + 256 * len(sample)) + 1
+    nbytes, is_ascii = 8 * len(cells), True
+    for start in range(0, len(present), step):
+        joined = kind().join(present[start : start + step])
+        if kind is str and not joined.isascii():
+            joined, is_ascii = joined.encode(), False  # It fails on a surrogate.
+        nbytes += len(joined)
 
     def rows(start: int, stop: int) -> pa.Array:
-        if not extra:
-            return pa.array(objects[start:stop], _TEXT_TYPES[kind], from_pandas=True)
+        pool = pa.system_memory_pool()  # It grows a buffer in place, where Arrow's own pool keeps each outgrown one.
+        if is_ascii:
+            return pa.array(objects[start:stop], _TEXT_TYPES[kind], from_pandas=has_gaps, memory_pool=pool)
         # pyarrow would leave a UTF-8 copy attached to each of the caller's strings.
         encoded = [cell.encode() if type(cell) is str else None for cell in objects[start:stop].tolist()]
-        return pa.array(encoded, pa.large_binary()).view(pa.large_string())
+        return pa.array(encoded, pa.large_binary(), memory_pool=pool).view(pa.large_string())
 
-    return Column(_TEXT_TYPES[kind], sum(map(len, present)) + extra + 8 * len(objects), rows)
+    return Column(_TEXT_TYPES[kind], nbytes, rows, required=not has_gaps)
 
 
 def _repeats_itself(array: pa.Array) -> bool:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from airflow_xcom_offload.codecs.tables.arrays import join, size_of
 
 _MIB = 1024 * 1024
-_USUAL_BYTES = 12 * _MIB
+_USUAL_BYTES = 10 * _MIB
 _MOST_BYTES = 40 * _MIB
 # Each column of each row group has a fixed cost, so wide tables get larger row groups.
 _BYTES_PER_COLUMN = 32 * 1024
