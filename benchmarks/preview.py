@@ -36,11 +36,17 @@ def build(name: str, size: int) -> Any:
         table["city"] = pd.array(["Lisbon", "Nairobi", "Osaka"], "string[pyarrow]").take(np.arange(len(table)) % 3)
         return table
 
+    def indexed() -> Any:
+        table = frame(size * 9 // 10)
+        rows = np.arange(len(table))
+        return table.set_axis(pd.MultiIndex([rows * 7919, range(3)], [rows, rows % 3], verify_integrity=False))
+
     def records() -> Any:
         return [{"id": number, "body": random.bytes(5000).hex()} for number in range(size // 10_000)]
 
     return {
         "table": orders,
+        "MultiIndex": indexed,
         "wide table": lambda: frame(size, 2000),
         "dict of 40 tables": lambda: {f"fold {number}": frame(size // 40) for number in range(40)},
         "array": lambda: random.random((size // 8000, 1000)),
@@ -51,7 +57,17 @@ def build(name: str, size: int) -> Any:
     }[name]()
 
 
-CASES = ("table", "wide table", "dict of 40 tables", "array", "transposed array", "records", "text", "bytes")
+CASES = (
+    "table",
+    "MultiIndex",
+    "wide table",
+    "dict of 40 tables",
+    "array",
+    "transposed array",
+    "records",
+    "text",
+    "bytes",
+)
 
 
 def push(name: str, size: int) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -151,9 +152,12 @@ def _shape(lengths: Sequence[int]) -> str:
     return " × ".join(f"{length:,}" for length in lengths)
 
 
+def _printable(column: Column) -> Column:
+    return Column(glimpse(column.name) or "", glimpse(column.type) or "", column.is_index)
+
+
 def _fill_grid(shown: Preview, columns: Iterable[Column], rows: Iterable[Iterable[Any]]) -> None:
-    shown.columns = [Column(glimpse(each.name) or "", glimpse(each.type) or "", each.is_index) for each in columns]
-    shown.rows = [list(map(glimpse, row)) for row in rows]
+    shown.columns, shown.rows = list(map(_printable, columns)), [list(map(glimpse, row)) for row in rows]
 
 
 def _fill_table(shown: Preview, node: Table, rows: int) -> None:
@@ -182,18 +186,20 @@ def _fill_array(shown: Preview, array: Array, rows: int) -> None:
 
 def _fill_records(shown: Preview, items: Iterable[Any]) -> bool:
     """Show dicts that share most of their keys, or tuples of one length, as the rows of a table."""
-    records: list[dict[str, Any]] = []
+    records: list[dict[str, str | None]] = []
+    kinds: dict[str, set[str]] = defaultdict(set)
     for item in items:
         if type(item) not in (dict, tuple) or holds_nodes(item):
             return False
-        records.append(item if type(item) is dict else {str(place): cell for place, cell in enumerate(item)})
-    names = list(dict.fromkeys(name for record in records for name in record))
-    if not 0 < len(names) <= 2 * min(map(len, records)):
+        cells = item if type(item) is dict else {str(place): cell for place, cell in enumerate(item)}
+        records.append({name: glimpse(cell) for name, cell in cells.items()})
+        for name, cell in cells.items():
+            kinds[name].update([] if cell is None else [type(cell).__name__])
+    if not 0 < len(kinds) <= 2 * min(map(len, records)):
         return False
-    shown.more_columns, names = max(0, len(names) - _COLUMNS), names[:_COLUMNS]
-    kinds = [{type(record[name]).__name__ for record in records if record.get(name) is not None} for name in names]
-    columns = [Column(name, " | ".join(sorted(kind))) for name, kind in zip(names, kinds, strict=True)]
-    _fill_grid(shown, columns, (map(record.get, names) for record in records))
+    names = list(kinds)[:_COLUMNS]
+    shown.columns = [_printable(Column(name, " | ".join(sorted(kinds[name])))) for name in names]
+    shown.rows, shown.more_columns = [list(map(record.get, names)) for record in records], len(kinds) - len(names)
     return True
 
 

@@ -96,7 +96,7 @@ class OpenTable:
         check_piece(excess[0], self._max_piece)
         # Later pieces are read several at a time, so where one is enormous, the first must do.
         is_safe = self._max_piece is None or max(excess) <= self._max_piece // 4
-        with closing(self.file.row_groups(positions)) as groups:
+        with closing(self.file.without_dictionaries().row_groups(positions)) as groups:
             for batch in chain.from_iterable(map(batches_of, islice(groups, None if is_safe else 1))):
                 batch = batch.slice(0, min(rows - start, batch.num_rows))
                 for cells, more in zip(result, self._cells(batch, positions, start, most_items), strict=True):
@@ -110,7 +110,7 @@ class OpenTable:
         """Yield all rows, a few at a time."""
         check_piece(max(self.file.excess_bytes()), self._max_piece)
         start = 0
-        for batch in self.file.batches(self._positions):
+        for batch in self.file.without_dictionaries().batches(self._positions):
             by_bytes = _BYTES_AT_ONCE * batch.num_rows // max(batch.get_total_buffer_size(), 1)
             step = max(1, min(_CELLS_AT_ONCE // max(batch.num_columns, 1), by_bytes))
             for offset in range(0, batch.num_rows, step):

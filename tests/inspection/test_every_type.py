@@ -43,3 +43,9 @@ def test_every_table_has_all_its_rows_in_every_form(stored, family):
         file = pq.read_metadata(io.BytesIO(saved(value, "parquet", at=at)))
         counts = [len(shown.rows) + shown.more, len(lines) - 1, len(strict_json(value, at=at)), file.num_rows]
         assert counts == [len(table)] * 4, table
+
+
+def test_a_parquet_file_is_exported_like_the_same_table_embedded(stored):
+    for name, array in samples.ARROW_ARRAYS.items():
+        table = pa.table({"a": array})
+        assert strict_json(stored(table)) == strict_json(stored([table]))[0], name

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from airflow_xcom_offload import DamagedDataError, MissingObjectError, OffloadError
 from airflow_xcom_offload.inspection import export
 from tests.inspection.conftest import saved
-from tests.support.hooks import files_in
+from tests.support.hooks import files_in, round_trip
 
 
 def csv_rows(stored_value):
@@ -52,6 +52,12 @@ def test_parquet_is_the_stored_file(stored, folder):
     (file,) = files_in(folder)
     assert b"".join(data) == file.read_bytes()
     assert data.size == file.stat().st_size
+
+
+def test_large_categories_are_exported_and_still_pulled_exactly(stored):
+    frame = pd.DataFrame({"a": pd.Categorical.from_codes([7, -1, 0], np.arange(200_000) * 3)})
+    assert csv_rows(stored(frame)) == [["a"], ["21"], [""], ["0"]]
+    pd.testing.assert_frame_equal(round_trip(frame), frame)
 
 
 def test_tables_inside_containers_can_be_saved(stored):

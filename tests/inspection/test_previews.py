@@ -90,8 +90,9 @@ def test_a_bushy_value_gives_a_short_outline(stored):
         lambda random: {"inside": (random.random((2500, 1000)),)},
         lambda random: random.bytes(10_000_000).hex(),
         lambda random: {"pages": {str(number): random.bytes(1000) for number in range(12_000)}},
+        lambda random: pa.table({"a": pa.DictionaryArray.from_arrays([0, 1], random.random(1_200_000))}),
     ],
-    ids=["bytes", "array", "text", "dict"],
+    ids=["bytes", "array", "text", "dict", "categories"],
 )
 def test_a_preview_reads_only_the_start_of_a_large_value(stored, monkeypatch, make):
     value, counts = stored(make(np.random.default_rng(0))), []

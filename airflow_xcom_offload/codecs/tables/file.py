@@ -58,6 +58,10 @@ class TableFile(ABC):
         """For each piece, about how much larger it is than usual. Only an enormous row makes one much larger."""
         return [0]
 
+    def without_dictionaries(self) -> TableFile:
+        """The same cells, for reading only: categorical columns may change type, to spare loading every category."""
+        return self
+
     def row_groups(self, columns: Sequence[str | int] | None = None) -> Generator[pa.Table]:
         """Yield the columns with these names or positions in pieces of bounded size, and at least one.
 

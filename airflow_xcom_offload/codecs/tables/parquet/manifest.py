@@ -9,6 +9,7 @@ from airflow_xcom_offload.codecs.tables.header import FORMAT, Header, check_form
 
 #: After the compressed manifest come its length, in 8 bytes, and the format, in one.
 TRAILER_BYTES = 9
+MOST_DICTIONARY_BYTES = 1024 * 1024
 
 #: Some rows of a column, and the number of each dictionary that they use, depth first.
 Run = tuple[int, list[int]]
@@ -31,6 +32,16 @@ class Manifest(msgspec.Struct, omit_defaults=True):
     opaque: list[int] = []
     #: Each in Arrow IPC.
     dictionaries: list[bytes] = []
+    #: Or, if they are large, where they start and end in the file, so that a preview need not read them.
+    dictionaries_at: tuple[int, int] | None = None
+
+
+def pack_dictionaries(dictionaries: list[bytes]) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(dictionaries), 1)
+
+
+def unpack_dictionaries(packed: memoryview) -> list[bytes]:
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=list[bytes])
 
 
 def pack(manifest: Manifest) -> bytes:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import io
+import threading
 from bisect import bisect_right
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cache, partial
 from itertools import accumulate
 
@@ -41,8 +43,8 @@ class ParquetTable(TableFile):
         self._metadata = reader.metadata
         self._stored_types = reader.schema_arrow.types
         self._first_leaf = [0, *accumulate(map(_count_leaves, self._stored_types))]
-        stored = self._manifest.dictionaries
-        self._dictionary = cache(lambda number: chunks_of(array_from_ipc(stored[number]))[0])
+        self._dictionary = _dictionary_reader(source, self._manifest)
+        self._left_as_stored: set[int] = set()
         self._opaque = set(self._manifest.opaque)
         self.header = self._manifest.header
         self.schema = pa.ipc.read_schema(pa.py_buffer(self._manifest.schema))
@@ -55,6 +57,15 @@ class ParquetTable(TableFile):
     def excess_bytes(self) -> list[int]:
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         return [max(0, group.total_byte_size - target_bytes(len(self.schema))) for group in groups] or [0]
+
+    def without_dictionaries(self) -> TableFile:
+        plain = copy.copy(self)
+        plain._left_as_stored = {column for group in self._manifest.row_groups for column in group.runs} - self._opaque
+        plain.schema = pa.schema(
+            field.with_type(self._stored_types[position]) if position in plain._left_as_stored else field
+            for position, field in enumerate(self.schema)
+        )
+        return plain
 
     def _row_groups(self, positions: list[int], *, eager: bool) -> Generator[pa.Table]:
         schema = self.schema
@@ -105,7 +116,7 @@ class ParquetTable(TableFile):
     ) -> pa.ChunkedArray:
         if position in self._opaque:
             return array_from_ipc(column[0].as_py()) if group.rows else self._dictionary(*group.runs[position][0][1])
-        if types.is_kept(type_) and column.type == type_:
+        if position in self._left_as_stored or (types.is_kept(type_) and column.type == type_):
             return column
         restored = []
         start = 0
@@ -114,6 +125,19 @@ class ParquetTable(TableFile):
                 restored.append(types.restore(chunk, type_, map(self._dictionary, numbers)))
             start += rows
         return pa.chunked_array(restored, type_)
+
+
+def _dictionary_reader(source: Source, described: manifest.Manifest) -> Callable[[int], pa.Array]:
+    span = described.dictionaries_at
+    stored = cache(lambda: manifest.unpack_dictionaries(source.read(*span)) if span else described.dictionaries)
+    dictionary = cache(lambda number: chunks_of(array_from_ipc(stored()[number]))[0])
+    lock = threading.Lock()
+
+    def read(number: int) -> pa.Array:
+        with lock:  # Row groups are decoded on several threads, and each would read its own copy.
+            return dictionary(number)
+
+    return read
 
 
 def _count_leaves(type_: pa.DataType) -> int:

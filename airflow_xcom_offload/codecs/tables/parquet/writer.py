@@ -192,6 +192,9 @@ class _File:
     def finish(self, header: Header, schema: pa.Schema, opaque: list[int]) -> int:
         num_rows = sum(group.rows for group in self._row_groups)
         described = manifest.Manifest(header, bytes(schema.serialize()), self._row_groups, opaque, self._dictionaries)
+        if sum(map(len, self._dictionaries)) > manifest.MOST_DICTIONARY_BYTES:
+            self._sink.write(packed := manifest.pack_dictionaries(self._dictionaries))
+            described.dictionaries, described.dictionaries_at = [], (self._position, self._position + len(packed))
         self._sink.write(manifest.pack(described))
         self._sink.write(footer.ending(footer.extended(self._first_footer, self._later_groups, num_rows)))
         return num_rows
