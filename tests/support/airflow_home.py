@@ -74,7 +74,8 @@ class AirflowHome:
     def test_dags(self, *dag_ids):
         """Migrate the database, then return each DAG's run under ``airflow dags test``."""
         tests = [["dags", "test", dag_id] for dag_id in dag_ids]
-        outputs = self.run(["db", "migrate"], ["dags", "reserialize"], *tests)[2:]
+        self.run(["db", "migrate"])  # Alone, since it silences the process's loggers.
+        outputs = self.run(["dags", "reserialize"], *tests)[1:]
         states = dict(self.sql("SELECT dag_id, state FROM dag_run ORDER BY id"))
         return {dag_id: Run(states[dag_id], output) for dag_id, output in zip(dag_ids, outputs, strict=True)}
 

@@ -1,0 +1,19 @@
+"""What each example DAG must leave in the database."""
+
+from tests.support.hooks import is_offloaded
+
+#: By DAG: the last task, its result, and a row that must be a reference.
+RESULTS = {
+    "best_model": ("choose", {"model": "cubic", "predictions": 50_000}, ("cubic", "predictions", -1)),
+    "bash_and_jinja": ("count_ids", "20000 ids", ("list_ids", "return_value", -1)),
+    "s3_copy": ("copy_errors", {"listed": 400, "copied": 20}, ("list_logs", "return_value", -1)),
+    "orders_etl": ("report", {"orders": 450_000, "countries": ["BR", "DE", "IN", "US"]}, ("clean", "return_value", -1)),
+    "map_reduce": ("combine", {"rows": 43_200, "sensors": ["a", "b", "c"]}, ("smooth", "return_value", 2)),
+}
+
+
+def assert_example_result(home, dag_id):
+    last_task, result, large = RESULTS[dag_id]
+    rows = home.rows(dag_id)
+    assert rows[last_task, "return_value", -1] == result
+    assert is_offloaded(rows[large])

@@ -1,0 +1,76 @@
+"""A real Airflow 3 on PostgreSQL and S3, offloading everything, with its connection in the database."""
+
+import pytest
+
+from tests.e2e import compose
+from tests.e2e.dags import dag_files
+from tests.e2e.examples import RESULTS
+from tests.support import hooks
+from tests.support.airflow_cluster import running_cluster
+from tests.support.airflow_home import EXAMPLES, AirflowHome
+
+pytestmark = [pytest.mark.service, pytest.mark.matrix("3.3")]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, postgres, moto):
+    env = compose.settings(moto) | {"AIRFLOW__XCOM_OFFLOAD__THRESHOLD": "0"}
+    connection = env.pop("AIRFLOW_CONN_S3")
+    home = AirflowHome(tmp_path_factory.mktemp("scheduler"), postgres.new_database(), env)
+    home.add_dags(*EXAMPLES, *dag_files("lifecycle", "event_loops"))
+    home.run(["db", "migrate"], ["connections", "add", "s3", "--conn-json", connection])
+    with running_cluster(home) as cluster:
+        for dag_id in [*RESULTS, "retried", "fanned_out", "skips", "in_async_task", "in_trigger"]:
+            cluster.trigger(dag_id)
+        yield cluster
+
+
+@pytest.mark.parametrize("dag_id", RESULTS)
+def test_example_gives_its_result(cluster, dag_id, configure, moto):
+    cluster.finish(dag_id)
+    last_task, result, _ = RESULTS[dag_id]
+    rows = cluster.home.rows(dag_id)
+    assert all(map(hooks.is_offloaded, rows.values()))
+    configure(path=moto.path)
+    assert hooks.pull(rows[last_task, "return_value", -1]) == result
+
+
+def test_task_logs_tell_of_each_offload_and_load(cluster):
+    cluster.finish("orders_etl")
+    log = cluster.log("orders_etl", "clean")
+    assert log.count("Loaded DataFrame") == log.count("Offloaded DataFrame") == 1
+
+
+def test_retry_and_clear_each_leave_only_the_newest_object(cluster, moto):
+    def only_object():
+        listing = moto.boto3_client().list_objects_v2(Bucket=moto.bucket, Prefix="offload/")["Contents"]
+        [key] = [found["Key"] for found in listing if "/retried/" in found["Key"]]
+        assert cluster.home.rows("retried")["flaky", "attempt", -1]["__data__"]["uri"].endswith(key)
+        return key
+
+    cluster.finish("retried")
+    after_retry = only_object()
+    cluster.clear("retried", "flaky", "check")
+    cluster.finish("retried")
+    assert only_object() != after_retry
+
+
+def test_multiple_outputs_feed_mapped_tasks(cluster):
+    states = cluster.finish("fanned_out")
+    assert {index for task_id, index in states if task_id == "double"} == {0, 1, 2}
+    assert states["check", -1] == "success"
+
+
+def test_skipped_tasks_stay_skipped_when_cleared(cluster):
+    def skipped():
+        return {task_id for (task_id, _), state in cluster.finish("skips").items() if state == "skipped"}
+
+    assert skipped() == {"not_taken", "behind_gate"}
+    cluster.clear("skips", "not_taken", "behind_gate")
+    assert skipped() == {"not_taken", "behind_gate"}
+
+
+@pytest.mark.parametrize("dag_id", ["in_async_task", "in_trigger"])
+def test_push_and_pull_work_on_an_event_loop(cluster, dag_id):
+    assert cluster.finish(dag_id)["check", -1] == "success"
+    assert hooks.is_offloaded(cluster.home.rows(dag_id)["echo", "copy_2", -1])
