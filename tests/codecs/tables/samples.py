@@ -71,6 +71,7 @@ UNLIKE_CELLS = {
     "numpy text": objects(np.str_("a"), "b"),
     "numpy scalars": objects(np.float32(1), np.int8(2)),
     "unequal dicts": objects({"a": 1}, {"b": "x"}, {}),
+    "keys in another order": objects({"a": 1, "b": 2}, {"b": 3, "a": 4}),
     "int keys": objects({1: "a"}, {1: "b"}),
     "lists and tuples": objects([1], (1,)),
     "sets": objects({1}, frozenset()),

@@ -216,18 +216,23 @@ def _read_vectors(array: pa.Array, description: Description | None) -> list[Any]
 
 def _write_dicts(cells: list[dict[Any, Any]], depth: int) -> tuple[pa.Array, list[Description]]:
     keys = list(cells[0])
-    if not 0 < len(keys) <= _MOST_KEYS or not all(map(keys.__eq__, map(list, cells))):
+    if not 0 < len(keys) <= _MOST_KEYS or set(map(len, cells)) != {len(keys)}:
         raise _Unlike
-    if set(map(type, chain.from_iterable(cells))) != {str} or not all(key.isprintable() for key in keys):
+    all_keys = list(chain.from_iterable(cells))
+    if set(map(type, all_keys)) != {str} or all_keys != keys * len(cells) or not "".join(keys).isprintable():
         raise _Unlike
     arrays, descriptions = zip(*(_inner(list(map(itemgetter(key), cells)), depth) for key in keys), strict=True)
     return pa.StructArray.from_arrays(arrays, keys), list(descriptions)
 
 
 def _read_dicts(array: pa.Array, descriptions: list[Description]) -> Any:
-    fields = [decode(*pair).tolist() for pair in zip(array.flatten(), descriptions, strict=True)]
     keys = [field.name for field in array.type]
-    return map(dict, map(zip, repeat(keys), zip(*fields, strict=True)))
+    # Filling copies of one dict, a key at a time, is twice as fast as building each from its pairs.
+    cells = list(map(dict.copy, repeat(dict.fromkeys(keys), len(array))))
+    for key, field, description in zip(keys, array.flatten(), descriptions, strict=True):
+        for cell, item in zip(cells, decode(field, description).tolist(), strict=True):
+            cell[key] = item
+    return cells
 
 
 _TEXT_TYPES: dict[type | None, pa.DataType] = {str: pa.large_string(), bytes: pa.large_binary()}
