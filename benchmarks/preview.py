@@ -39,7 +39,7 @@ def build(name: str, size: int) -> Any:
     def indexed() -> Any:
         table = frame(size * 9 // 10)
         rows = np.arange(len(table))
-        return table.set_axis(pd.MultiIndex([rows * 7919, range(3)], [rows, rows % 3], verify_integrity=False))
+        return table.set_axis(pd.MultiIndex([range(len(table) // 20 + 1), range(20)], [rows // 20, rows % 20]))
 
     def records() -> Any:
         return [{"id": number, "body": random.bytes(5000).hex()} for number in range(size // 10_000)]

@@ -57,7 +57,7 @@ class Preview:
     #: Its address, for ``preview`` and ``export``.
     at: str = ""
     formats: tuple[str, ...] = ("json",)
-    #: A scalar or a short container, or the start of text or bytes.
+    #: A scalar or a short container, or the start of text or bytes. For a table, why rows are missing.
     text: str | None = None
     #: The start of a table, an array or a list of records. A missing cell is None.
     columns: list[Column] = field(default_factory=list)
@@ -167,6 +167,9 @@ def _fill_table(shown: Preview, node: Table, rows: int) -> None:
     shown.summary = clean(f"{name}, {_shape([table.file.num_rows, table.width])}")
     _fill_grid(shown, table.columns[:_COLUMNS], zip(*table.head(rows, _COLUMNS, _ITEMS_IN_CELL), strict=True))
     shown.more, shown.more_columns = table.file.num_rows - len(shown.rows), len(table.columns) - len(shown.columns)
+    if max(table.file.excess_bytes()) > MAX_PIECE:
+        shown.formats = ("parquet",)
+        shown.text = "Its rows are stored in pieces too large to read here. The Parquet file has them all."
 
 
 def _fill_array(shown: Preview, array: Array, rows: int) -> None:

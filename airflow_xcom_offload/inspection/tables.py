@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -88,16 +89,15 @@ class OpenTable:
         self.columns += [Column(names[at], self._type_name(at), at >= self.width) for at in self._positions]
 
     def head(self, rows: int, columns: int, most_items: int) -> list[list[Any]]:
-        """Return the first rows of the first columns, column by column."""
+        """Return the first rows of the first columns, column by column: none, if their piece is too large."""
         positions = self._positions[: columns - bool(self._range)]
         result: list[list[Any]] = [[] for _ in self.columns[:columns]]
         start = 0
-        excess = self.file.excess_bytes()
-        check_piece(excess[0], self._max_piece)
-        # Later pieces are read several at a time, so where one is enormous, the first must do.
-        is_safe = self._max_piece is None or max(excess) <= self._max_piece // 4
+        excess, limit = self.file.excess_bytes(), self._max_piece or math.inf
+        # Later pieces are read several at a time, so where one is large, the first must do.
+        pieces = None if max(excess) <= limit / 4 else int(excess[0] <= limit)
         with closing(self.file.without_dictionaries().row_groups(positions)) as groups:
-            for batch in chain.from_iterable(map(batches_of, islice(groups, None if is_safe else 1))):
+            for batch in chain.from_iterable(map(batches_of, islice(groups, pieces))):
                 batch = batch.slice(0, min(rows - start, batch.num_rows))
                 for cells, more in zip(result, self._cells(batch, positions, start, most_items), strict=True):
                     cells += more

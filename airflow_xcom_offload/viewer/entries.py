@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
 
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 #: Each preview reads from storage, so a task with many keys or mapped instances is shown in pages.
 PAGE_SIZE = 10
+#: A store retries for minutes, which suits a task. A person, or a proxy in front of Airflow, gives up sooner.
+PATIENCE_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,8 @@ def page_of(query: Query, offset: int) -> tuple[list[Entry], bool]:
     """Return the entries for our own rows from ``offset`` on, and whether more follow."""
     ours = (row for row in query.rows(reference.PACKAGE.encode()) if reference.is_ours(row.value))
     rows = list(islice(ours, offset, offset + PAGE_SIZE + 1))
-    return [_entry(row, query.at) for row in rows[:PAGE_SIZE]], len(rows) > PAGE_SIZE
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    return [_entry(row, query.at, deadline) for row in rows[:PAGE_SIZE]], len(rows) > PAGE_SIZE
 
 
 def open_row(row: XComRow, content: Reference | Inline) -> StoredValue:
@@ -85,13 +90,13 @@ def explain(error: Exception) -> str:
         return f"The value cannot be read here ({describe(error)}). The API server's log has the details."
     cause = str(error).removeprefix(f"{error.xcom}: ")
     if isinstance(error, MissingObjectError):
-        return f"The API server cannot find the object: {cause}"
+        return f"The API server cannot find the object: {cause} If tasks can pull it, this server sees other storage."
     if isinstance(error, StorageError | SettingsError):
         return f"The API server cannot reach the storage: {cause} It needs the workers' settings and read access."
     return f"The value cannot be read: {cause}"
 
 
-def _entry(row: XComRow, at: str) -> Entry:
+def _entry(row: XComRow, at: str, deadline: float) -> Entry:
     entry = Entry(row.origin.key, row.origin.map_index, row.written.isoformat())
     # One bad value must not hide the task's others.
     try:
@@ -100,9 +105,19 @@ def _entry(row: XComRow, at: str) -> Entry:
         entry.summary, entry.checksum = content.summary, content.hash
         if isinstance(content, Reference):
             entry.size, entry.location = content.total_size, content.uri
+            entry.preview = _before(deadline, lambda: preview(open_row(row, content), at=at))
         else:
-            entry.size = len(row.data)
-        entry.preview = preview(open_row(row, content), at=at)
+            entry.size, entry.preview = len(row.data), preview(open_row(row, content), at=at)
     except Exception as error:
         entry.error = explain(error)
     return entry
+
+
+def _before(deadline: float, work: Callable[[], Preview]) -> Preview:
+    if (seconds := deadline - time.monotonic()) > 0:
+        pool = ThreadPoolExecutor(1, thread_name_prefix="xcom-preview")
+        result = pool.submit(work)
+        pool.shutdown(wait=False)
+        if wait([result], seconds).done:
+            return result.result()
+    raise StorageError(f"it did not answer within {PATIENCE_SECONDS} seconds.")

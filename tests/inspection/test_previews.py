@@ -1,6 +1,7 @@
 import dataclasses
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -108,15 +109,23 @@ def test_a_preview_reads_only_the_start_of_a_large_value(stored, monkeypatch, ma
     assert 0 < sum(counts) < 1_000_000
 
 
-@pytest.mark.parametrize(
-    "value", [pa.table({"a": ["x" * 14_000_000]}), {"a": [b"x" * 100_000] * 3}], ids=["row", "frame"]
-)
-def test_a_piece_too_large_to_decode_is_refused_unless_there_is_no_limit(stored, monkeypatch, value):
+def test_a_frame_too_large_to_decode_is_refused_unless_there_is_no_limit(stored, monkeypatch):
     monkeypatch.setattr(previews, "MAX_PIECE", 200_000)
-    for look in (preview, lambda opened: export(opened, "json", max_piece=200_000)):
+    value = stored({"a": [b"x" * 100_000] * 3})
+    for look in (preview, partial(export, file_format="json", max_piece=200_000)):
         with pytest.raises(OffloadError, match="only be read in one piece"):
-            look(stored(value))
-    assert len(saved(stored(value), "json")) > 300_000
+            look(value)
+    assert len(strict_json(value)["a"]) == 3
+
+
+def test_a_table_with_an_enormous_row_still_shows_its_columns_and_gives_its_file(stored, monkeypatch):
+    monkeypatch.setattr(previews, "MAX_PIECE", 200_000)
+    value = stored(pa.table({"a": ["x" * 14_000_000]}))
+    shown = preview(value)
+    assert (shown.columns[0].name, shown.rows, shown.formats) == ("a", [], ("parquet",))
+    assert saved(value, "parquet", max_piece=200_000).endswith(b"PAR1")
+    with pytest.raises(OffloadError, match="only be read in one piece"):
+        export(value, "csv", max_piece=200_000)
 
 
 @dataclass(frozen=True)
