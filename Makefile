@@ -1,5 +1,5 @@
 # `make demo`, `make test` and `make check` need only Python 3.10+ and make: they install the rest into $(ENVS).
-# `make test-all` also needs the programs that .ci/run installs.
+# `make test-all` and `make bench` also need the programs that .ci/run installs.
 
 PYTHON ?= python3
 ENVS ?= .envs
@@ -45,6 +45,8 @@ SELECT := -m "(matrix or not service) and not slow"
 $(addprefix test-airflow-,3.0 3.1 3.2 3.4): SELECT += $(LIBRARY_SUITES:%=--ignore=%)
 # `make test` runs the rest.
 test-airflow-3.3: SELECT := -m "matrix and not slow"
+# One test migrates a database that Airflow 2 wrote.
+test-airflow-3.3: $(ENVS)/airflow-2.11/.ready
 
 test-airflow-%: $(ENVS)/airflow-%/.ready
 	$(ENVS)/airflow-$*/bin/pytest -o cache_dir=$(ENVS)/airflow-$*/.pytest_cache $(SELECT) $(ARGS)

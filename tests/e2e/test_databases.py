@@ -28,10 +28,8 @@ def test_awkward_values_survive_postgresql(tmp_path, postgres):
     run_awkward_dag(AirflowHome(tmp_path, postgres.new_database()))
 
 
-@pytest.mark.matrix("2.11", "3.3")
 def test_awkward_values_survive_mariadb(tmp_path, mariadb):
-    database = mariadb.new_database() + "?charset=utf8mb4"
-    run_awkward_dag(AirflowHome(tmp_path, database))
+    run_awkward_dag(AirflowHome(tmp_path, mariadb.new_database() + "?charset=utf8mb4"))
 
 
 @pytest.mark.matrix("3.3")

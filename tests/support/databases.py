@@ -62,7 +62,7 @@ def mariadb_server():
         options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket"]
         options += ["--character-set-server=utf8mb4", "--explicit-defaults-for-timestamp=1"]
         with running([_program("mariadbd"), *options], port):
-            yield DatabaseServer(f"mysql+pymysql://root@127.0.0.1:{port}", "mysql")
+            yield DatabaseServer(f"mysql+mysqldb://root@127.0.0.1:{port}", "mysql")
 
 
 @contextmanager

@@ -36,10 +36,11 @@ def values():
         "legacy_envelope": {"__type": "dict", "__var": {"a": 1}},
         "deep": nested(150),
         "array": np.arange(12, dtype="int16").reshape(3, 4),
-        "frame": pd.DataFrame({"a": [1, 2], "c": [0.5, math.nan]}),
+        # Labels are numbers, since text has different dtypes in pandas 2 and 3.
+        "frame": pd.DataFrame({1: [1, 2], 5: [0.5, math.nan]}),
         "ordinary": {"rows": 3, "names": ["a", "b"]},
         "large_list": list(range(50_000)),
-        "large_frame": pd.DataFrame({"a": np.random.default_rng(0).random(50_000)}),
+        "large_frame": pd.DataFrame(np.random.default_rng(0).random((25_000, 2))),
     }
 
 
