@@ -188,7 +188,13 @@ class Encoder:
             return Ext(tags.HANDLE_PART if value.is_handle else tags.TABLE_PART, encode(number))
         if type(value) in _SCALARS:
             return self._pack(value, rules)
-        if not self._allow_classes or (not rules.simplify and isinstance(value, conversions.BASES)):
+        if not rules.simplify and isinstance(value, conversions.BASES):
+            base = next(base.__name__ for base in conversions.BASES if isinstance(value, base))
+            raise UnsupportedValueError(
+                f"a {type(value).__name__} would come back as a plain {base}, and values here are kept exactly. "
+                f"Convert it to {base} first."
+            )
+        if not self._allow_classes:
             raise classes.unsupported(type(value))
         if instance := classes.describe(value):
             state = self._pack(instance.state, rules.in_serde)
