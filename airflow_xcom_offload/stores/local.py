@@ -8,6 +8,7 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -20,6 +21,8 @@ from airflow_xcom_offload.stores.streaming import StreamedUpload
 
 log = logging.getLogger(__name__)
 
+#: Removing a file or folder mostly waits for the disk or the network.
+_DELETERS = 16
 _FREE_SPACE = "Free some space, for instance with `airflow-xcom-offload gc --delete`, then try again."
 _SHARE = "Give every user that runs Airflow a common group, and let that group write to the folder."
 _NO_LINKS = "A symlink or a file is in the way, and links inside the location are never followed."
@@ -77,7 +80,18 @@ class LocalStore(Store):
         by_folder = defaultdict(list)
         for key in allowed:
             by_folder[tuple(key.split("/")[:-1])].append(key)
-        for folders, neighbours in by_folder.items():
+        groups = list(by_folder.items())
+        if len(groups) <= _DELETERS:
+            return failures | self._delete_by_folder(groups)
+        share = -(-len(groups) // _DELETERS)
+        with ThreadPoolExecutor(_DELETERS) as pool:
+            for more in pool.map(self._delete_by_folder, (groups[i : i + share] for i in range(0, len(groups), share))):
+                failures |= more
+        return failures
+
+    def _delete_by_folder(self, groups: Iterable[tuple[Sequence[str], Sequence[str]]]) -> dict[str, str]:
+        failures: dict[str, str] = {}
+        for folders, neighbours in groups:
             try:
                 chain = FolderChain(self._root, folders)
             except FileNotFoundError:
