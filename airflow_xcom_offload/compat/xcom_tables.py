@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -137,9 +136,8 @@ def _value(source: Any, marks: Sequence[bytes]) -> tuple[Any, list[Any]]:
     return value, [sa.or_(*tests)] if marks else []
 
 
-@cache
 def _is_binary(name: str) -> bool:
-    return AIRFLOW_2 if name in _TABLES else isinstance(database.column_types(name)["value"], sa.LargeBinary)
+    return AIRFLOW_2 if name in _TABLES else isinstance(database.column_types(name).get("value"), sa.LargeBinary)
 
 
 def _row(columns: Any) -> XComRow:

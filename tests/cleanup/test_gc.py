@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from airflow_xcom_offload import fetch, offloading, reference
 from airflow_xcom_offload.compat import AIRFLOW_2
 from tests.support import hooks, metadata
-from tests.support.site import LARGE, LONG_ID, WITH_PARTS
+from tests.support.site import LARGE, LONG_ID, WITH_PARTS, on
 from tests.support.storage_servers import BUCKET
 
 
@@ -229,6 +229,7 @@ def test_an_unreadable_row_keeps_all_of_its_tasks_objects(site, damage):
 
 
 @pytest.mark.service
+@on("sqlite")
 def test_a_bucket_is_swept_through_a_connection_in_the_database(site, configure, moto):
     from airflow.models import Connection
     from airflow.utils.session import create_session
@@ -246,3 +247,11 @@ def test_a_bucket_is_swept_through_a_connection_in_the_database(site, configure,
     assert site.gc("--older-than", "0", "--force")["deleted"]["objects"] == 3
     assert site.cli("du", "-o", "json").json["total"]["objects"] == 3
     assert [site.cli(*command).code for command in (["verify", "--deep"], ["doctor"])] == [0, 0]
+
+
+def test_many_orphans_leave_no_folder_behind(site):
+    live = site.push()
+    for number in range(60):
+        site.write(run_id=f"gone_{number // 20}", task_id=f"task_{number}")
+    assert site.gc()["deleted"]["objects"] == 60
+    assert list(live.root.parents[2].iterdir()) == [live.root.parents[1]]

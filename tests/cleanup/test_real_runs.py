@@ -1,9 +1,5 @@
 """Clean-up after tasks that really ran, and the maintenance DAG as it is shipped."""
 
-import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,24 +7,12 @@ import pytest
 from airflow_xcom_offload import fetch
 from airflow_xcom_offload.compat import AIRFLOW_VERSION
 from tests.support import metadata
+from tests.support.airflow_home import AirflowHome
+from tests.support.site import on
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.matrix("2.11", "3.0", "3.3", "3.4"), on("postgres")]
 
 DAG_FILES = [Path(__file__).with_name("real_dags.py"), Path(__file__).parents[2] / "example_dags/xcom_maintenance.py"]
-SEVERAL_COMMANDS = """
-import json, sys
-from airflow.cli import cli_parser
-for command in json.loads(sys.argv[1]):
-    args = cli_parser.get_parser().parse_args(command)
-    args.func(args)
-"""
-
-
-def airflow(*commands):
-    done = subprocess.run(
-        [sys.executable, "-c", SEVERAL_COMMANDS, json.dumps(commands)], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
 def run_ids(dag_id):
@@ -36,12 +20,10 @@ def run_ids(dag_id):
     return [run.run_id for run in metadata.execute(runs.select().where(runs.c.dag_id == dag_id).order_by(runs.c.id))]
 
 
-def test_the_operator_removes_deleted_runs_and_gc_removes_the_rest(site, tmp_path, monkeypatch):
-    (tmp_path / "dags").mkdir()
-    for file in DAG_FILES:
-        shutil.copy(file, tmp_path / "dags")
-    monkeypatch.setenv("AIRFLOW__CORE__DAGS_FOLDER", str(tmp_path / "dags"))
-    airflow(
+def test_the_operator_removes_deleted_runs_and_gc_removes_the_rest(site, site_database, tmp_path):
+    home = AirflowHome(tmp_path, site_database, {"AIRFLOW__XCOM_OFFLOAD__PATH": str(site.folder)})
+    home.add_dags(*DAG_FILES)
+    home.run(
         ["dags", "reserialize"],
         ["dags", "test", "kept", "2025-01-01"],
         ["dags", "test", "doomed", "2025-01-01"],
@@ -58,7 +40,7 @@ def test_the_operator_removes_deleted_runs_and_gc_removes_the_rest(site, tmp_pat
     assert site.cli("gc", "--older-than", "0", "--force", "-o", "json").json["signs_of_another_writer"] == []
     site.age(before, 8)
 
-    airflow(
+    home.run(
         ["dags", "test", "xcom_maintenance", "2025-01-01", "--conf", '{"delete": false}'],
         ["dags", "test", "xcom_maintenance", "2025-01-02"],
     )

@@ -3,6 +3,9 @@ import pytest
 from airflow_xcom_offload import OffloadXCom
 from airflow_xcom_offload.cli import doctor
 from tests.support import metadata
+from tests.support.site import on
+
+pytestmark = on("sqlite")
 
 
 def failures(site):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from airflow_xcom_offload.compat import AIRFLOW_VERSION
+from tests.support.site import on
 
 COMMAND = [sys.executable, "-m", "airflow_xcom_offload.cli"]
 
@@ -44,6 +44,8 @@ def test_the_hook_that_every_airflow_call_imports_is_light():
 
 
 @pytest.mark.service
+@pytest.mark.matrix("2.11", "3.3")
+@on("sqlite")
 def test_json_parses_while_airflow_logs_and_a_terminal_gets_progress(site):
     site.push()
     site.write(run_id="gone")
@@ -64,7 +66,8 @@ def test_json_parses_while_airflow_logs_and_a_terminal_gets_progress(site):
 
 
 @pytest.mark.service
-@pytest.mark.skipif(AIRFLOW_VERSION < (3, 2), reason="Providers add commands from Airflow 3.2")
+@pytest.mark.matrix("3.2", "3.3", "3.4")
+@on("sqlite")
 def test_airflow_has_the_same_command_and_exit_codes(site):
     site.push().root.unlink()
     done = run("xcom-offload", "verify", "sales", "--output", "json", command=[sys.executable, "-m", "airflow"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pendulum
+import pytest
 
 from airflow_xcom_offload import cli, keys
 from tests.support import hooks, metadata
@@ -17,6 +18,11 @@ DAY = 86400
 LARGE = "x" * 100_000
 WITH_PARTS = {"a": b"a" * 300_000, "b": b"b" * 300_000}
 LONG_ID = "é" * 200
+
+
+def on(database):
+    """Run a test on one database only."""
+    return pytest.mark.parametrize("site_database", [database], indirect=True)
 
 
 def days_ago(days):

@@ -1,24 +1,21 @@
 """The ``site`` fixture: this process's Airflow, pointed at a migrated database that each test finds empty."""
 
-import os
-import subprocess
-import sys
-
 import pytest
+
+from tests.support.airflow_home import AirflowHome
 
 CONNECTION = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"
 #: Children before their parents.
 _FILLED = ("xcom", "xcom_v1", "xcom_v2", "legacy_task_data_owner", "task_instance", "dag_run", "dag", "dag_bundle")
+_POSTGRES = pytest.param("postgres", marks=[pytest.mark.service, pytest.mark.matrix("2.11", "3.3", "3.4")])
 
 
-@pytest.fixture(scope="session", params=["sqlite"])
+@pytest.fixture(scope="session", params=["sqlite", _POSTGRES])
 def site_database(request, tmp_path_factory):
-    url = f"sqlite:///{tmp_path_factory.mktemp('site')}/airflow.db"
-    migration = subprocess.run(
-        [sys.executable, "-m", "airflow", "db", "migrate"], env={**os.environ, CONNECTION: url}, capture_output=True
-    )
-    assert migration.returncode == 0, migration.stderr.decode()
-    return url
+    server = request.getfixturevalue(request.param) if request.param != "sqlite" else None
+    home = AirflowHome(tmp_path_factory.mktemp("site"), server and server.new_database())
+    home.run(["db", "migrate"])
+    return home.database
 
 
 @pytest.fixture(scope="module")
