@@ -68,7 +68,7 @@ class _NodeDecoder(Decoder):
             tags.LONG_TEXT: lambda data: Text(*self.decode(data)),
             tags.FRAME: lambda data: self._open(self.inlet.frame(self.decode(data))),
             tags.BLOB: bytes,
-            tags.TABLE: lambda data: self._table(partial(BytesSource, data), embedded=True),
+            tags.TABLE: lambda data: self._table(partial(BytesSource, bytes(data)), embedded=True),
             **dict.fromkeys((tags.BYTES_PART, tags.BLOB_PART), lambda data: Binary(self._opener(data))),
             **dict.fromkeys((tags.TABLE_PART, tags.HANDLE_PART), lambda data: self._table(self._opener(data))),
         }

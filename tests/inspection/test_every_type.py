@@ -4,12 +4,14 @@ import csv
 import dataclasses
 import io
 import json
+from types import SimpleNamespace
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from airflow_xcom_offload import offload, offloading
 from airflow_xcom_offload.inspection import preview
 from tests.codecs.samples import EXACT
 from tests.codecs.tables import samples
@@ -39,7 +41,8 @@ def test_every_table_has_all_its_rows_in_every_form(stored, family):
     for position, table in enumerate(tables):
         at = str(position)
         shown = preview(value, at=at)
-        lines = list(csv.reader(io.StringIO(saved(value, "csv", at=at).decode(), newline="")))
+        # Python 3.10's reader refuses NUL.
+        lines = list(csv.reader(io.StringIO(saved(value, "csv", at=at).decode().replace("\0", ""), newline="")))
         file = pq.read_metadata(io.BytesIO(saved(value, "parquet", at=at)))
         counts = [len(shown.rows) + shown.more, len(lines) - 1, len(strict_json(value, at=at)), file.num_rows]
         assert counts == [len(table)] * 4, table
@@ -49,3 +52,11 @@ def test_a_parquet_file_is_exported_like_the_same_table_embedded(stored):
     for name, array in samples.ARROW_ARRAYS.items():
         table = pa.table({"a": array})
         assert strict_json(stored(table)) == strict_json(stored([table]))[0], name
+
+
+def test_a_table_from_offload_is_a_table_like_any_other(stored, monkeypatch):
+    task = SimpleNamespace(dag_id="sales", run_id="run_1", task_id="extract")
+    monkeypatch.setattr(offloading, "running_task", lambda: task)
+    chunks = [pd.DataFrame({"a": [1, 2]}), pd.DataFrame({"a": [3]})]
+    assert preview(stored(offload(iter(chunks)))).rows == [["1"], ["2"], ["3"]]
+    assert strict_json(stored({"inside": offload(iter(chunks))})) == {"inside": [{"a": 1}, {"a": 2}, {"a": 3}]}

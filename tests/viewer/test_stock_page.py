@@ -13,6 +13,7 @@ def test_the_stock_xcom_page_shows_a_readable_line_without_storage(tmp_path):
     env = {
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
         "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.default",
+        "AIRFLOW__API_AUTH__JWT_ISSUER": "airflow",
     }
     shown = json.loads(run_module("tests.viewer.stock_api", AirflowHome(tmp_path, env=env)).splitlines()[-1])
     assert "list, 20,000 items" in shown["large"], shown
