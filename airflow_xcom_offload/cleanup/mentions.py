@@ -60,7 +60,7 @@ def _is_readable(data: bytes) -> bool:
     """Whether all of our rows in a value can be read. Nearly always, the value is just one of them."""
     try:
         row = msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         row = None
     if reference.is_ours(row):
         return _parses(row)

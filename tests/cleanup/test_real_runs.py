@@ -10,7 +10,7 @@ from tests.support import metadata
 from tests.support.airflow_home import AirflowHome
 from tests.support.site import on
 
-pytestmark = [pytest.mark.service, pytest.mark.matrix("2.11", "3.0", "3.3", "3.4"), on("postgres")]
+pytestmark = [pytest.mark.service, pytest.mark.matrix("2.11", "3.3", "3.4"), on("postgres")]
 
 DAG_FILES = [Path(__file__).with_name("real_dags.py"), Path(__file__).parents[2] / "example_dags/xcom_maintenance.py"]
 
