@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import configparser
 import json
 import re
 from collections.abc import Callable
@@ -112,6 +113,8 @@ def current() -> Settings:
 def _option(name: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(config.get(SECTION, name) or OPTIONS[name].default)
+    except configparser.Error:
+        raise SettingsError(f"[{SECTION}] {name} cannot be used: in airflow.cfg, write each % as %%.") from None
     except (ValueError, SettingsError) as error:
         raise SettingsError(f"[{SECTION}] {name} cannot be used: {error}") from None
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from importlib import metadata
 
-from benchmarks import inline, streams, transfers, workloads
+from benchmarks import inline, streams, tasks, transfers, workloads
 from benchmarks.processes import scratch
 
 
@@ -20,6 +20,7 @@ SUITES = {
     "shapes": transfers.shapes,
     "clouds": transfers.clouds,
     "inline": inline.inline,
+    "tasks": tasks.tasks,
     "streams": streams.streams,
     "sweep": _own_process("benchmarks.sweep"),
     "preview": _own_process("benchmarks.preview"),

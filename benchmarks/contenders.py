@@ -12,11 +12,11 @@ from benchmarks.processes import in_new_process, measured, scratch
 
 OURS, COMMON_IO, COMMON_IO_ZSTD, BY_HAND = "offload", "common.io", "common.io + zstd", "to_parquet"
 _RUN_ONCE_SECONDS = 15
-_BACKENDS = {
+BACKENDS = {
     OURS: "airflow_xcom_offload.OffloadXCom",
     COMMON_IO: "airflow.providers.common.io.xcom.backend.XComObjectStorageBackend",
 }
-_BACKENDS[COMMON_IO_ZSTD] = _BACKENDS[COMMON_IO]
+BACKENDS[COMMON_IO_ZSTD] = BACKENDS[COMMON_IO]
 
 
 @dataclass
@@ -55,6 +55,15 @@ def compare(contenders, target, file, repeats):
     return {contender: None if None in results else _median(results) for contender, results in runs.items()}
 
 
+def settings_for(contender, path):
+    return {
+        "AIRFLOW__XCOM_OFFLOAD__PATH": path,
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": "" if contender == OURS else path,
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": str(60 * 1024),
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_COMPRESSION": "zstd" if contender == COMMON_IO_ZSTD else "",
+    }
+
+
 def _median(results):
     fields = zip(*(vars(result).values() for result in results), strict=True)
     return Result(*(None if None in values else statistics.median(values) for values in fields))
@@ -63,13 +72,7 @@ def _median(results):
 def _round_trip(contender, target, file):
     server, prefix = target.server, uuid.uuid4().hex
     path = f"{server.path}/{prefix}" if server else f"file://{scratch()}/{prefix}"
-    env = {
-        **(server.env if server else {}),
-        "AIRFLOW__XCOM_OFFLOAD__PATH": path,
-        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": "" if contender == OURS else path,
-        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": str(60 * 1024),
-        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_COMPRESSION": "zstd" if contender == COMMON_IO_ZSTD else "",
-    }
+    env = (server.env if server else {}) | settings_for(contender, path)
     if server and server.scheme == "gs":
         env["STORAGE_EMULATOR_HOST"] = server.endpoint
     if target.proxy:
@@ -89,7 +92,7 @@ def _save(workloads, name, scale, file):
 
 
 def _backend(contender):
-    module, _, name = _BACKENDS[contender].rpartition(".")
+    module, _, name = BACKENDS[contender].rpartition(".")
     return getattr(import_module(module), name)
 
 

@@ -64,6 +64,19 @@ def test_bad_setting_names_itself_and_the_cause(option, text, cause, folder, con
     assert "hunter2" not in str(caught.value)
 
 
+def test_options_are_read_from_the_config_file(tmp_path):
+    from airflow.configuration import conf
+
+    try:
+        conf.read_string(f"[xcom_offload]\npath = {tmp_path}\n")
+        assert push(LARGE)["__data__"]["uri"].startswith(tmp_path.as_uri())
+        conf.read_string("[xcom_offload]\npath = /data/100%\n")
+        with pytest.raises(SettingsError, match="write each % as %%"):
+            push(LARGE)
+    finally:
+        conf.remove_section("xcom_offload")
+
+
 def test_stock_rows_read_under_bad_settings(configure):
     configure(**dict.fromkeys(OPTIONS, "{bad"))
     assert pull({"url": "s3://bucket/key"}) == {"url": "s3://bucket/key"}

@@ -1,0 +1,41 @@
+import ast
+import re
+import runpy
+
+import pytest
+
+from airflow_xcom_offload.compat import AIRFLOW_2
+from airflow_xcom_offload.options import OPTIONS
+from tests.support.docs import PAGES, ROOT, SAMPLES
+
+
+@pytest.mark.skipif(AIRFLOW_2, reason="the samples import airflow.sdk")
+@pytest.mark.parametrize("name", SAMPLES)
+def test_sample_runs(name, folder, tmp_path):
+    """Those that define a DAG are also run by Airflow, in tests/e2e."""
+    file = tmp_path / "sample.py"
+    file.write_text(SAMPLES[name])
+    assert [name for name in runpy.run_path(str(file)) if not name.startswith("__")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(file.read_text("utf-8")) for file in (ROOT / "airflow_xcom_offload").rglob("*.py"))
+    source = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text("utf-8"), re.M)
+    quotes = re.findall("`(.*?)`", " ".join(cells))
+    assert quotes
+    assert [quote for quote in quotes if quote not in source] == []
+
+
+def test_every_option_is_documented():
+    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.M) == list(OPTIONS)
