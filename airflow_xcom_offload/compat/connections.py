@@ -12,6 +12,12 @@ from typing import Any
 from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
 from airflow_xcom_offload.errors import OffloadError, SettingsError, StorageError
 
+#: Airflow reports a lookup that it could not even send as "not found".
+_ON_A_LOOP = (
+    " A trigger cannot look one up inside `asyncio.gather` or `create_task`: await the first XCom directly in `run`,"
+    " or call the synchronous method through `await asyncio.to_thread(…)`."
+)
+
 
 def get_connection(conn_id: str) -> Any:
     """Return the connection. One that cannot be found is an error: there is no other identity to fall back on."""
@@ -33,7 +39,14 @@ def get_connection(conn_id: str) -> Any:
             raise SettingsError(
                 f"The Airflow connection {conn_id!r} was not found. Create it, or correct the name before the @ in "
                 "the location. If it exists, check that this process can reach the place where it is kept."
+                + (_ON_A_LOOP if _is_on_a_loop() else "")
             ) from None
+
+
+def _is_on_a_loop() -> bool:
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
 
 
 def extra_of(connection: Any) -> dict[str, Any]:

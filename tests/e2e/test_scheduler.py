@@ -63,14 +63,21 @@ def test_multiple_outputs_feed_mapped_tasks(cluster):
 
 def test_skipped_tasks_stay_skipped_when_cleared(cluster):
     def skipped():
-        return {task_id for (task_id, _), state in cluster.finish("skips").items() if state == "skipped"}
+        return {task for task, state in cluster.finish("skips").items() if state == "skipped"}
 
-    assert skipped() == {"not_taken", "behind_gate"}
+    assert skipped() == {("not_taken", -1), ("behind_gate", 0)}
     cluster.clear("skips", "not_taken", "behind_gate")
-    assert skipped() == {"not_taken", "behind_gate"}
+    assert skipped() == {("not_taken", -1), ("behind_gate", 0)}
 
 
 @pytest.mark.parametrize("dag_id", ["in_async_task", "in_trigger"])
 def test_push_and_pull_work_on_an_event_loop(cluster, dag_id):
     assert cluster.finish(dag_id)["check", -1] == "success"
     assert hooks.is_offloaded(cluster.home.rows(dag_id)["echo", "copy_2", -1])
+
+
+def test_trigger_that_cannot_look_up_the_connection_is_told_what_to_do(cluster):
+    cluster.finish("in_trigger")
+    log = cluster.log("in_trigger", "echo")
+    assert "ended with SettingsError" in log
+    assert "await the first XCom directly" in log

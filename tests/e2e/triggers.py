@@ -16,8 +16,11 @@ class EchoTrigger(BaseTrigger):
         return f"{__name__}.EchoTrigger", {"ids": self.ids}
 
     async def run(self):
-        await asyncio.gather(*map(self._echo, range(3)))
-        yield TriggerEvent("done")
+        # Until the store is open, Airflow may refuse a subtask the connection. The event carries that error.
+        [refusal] = await asyncio.gather(self._echo(0), return_exceptions=True)
+        await self._echo(0)
+        await asyncio.gather(self._echo(1), self._echo(2))
+        yield TriggerEvent(repr(refusal))
 
     async def _echo(self, number):
         from airflow.sdk.execution_time.xcom import XCom

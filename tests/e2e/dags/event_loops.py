@@ -25,7 +25,7 @@ class Echo(BaseOperator):
         self.defer(trigger=EchoTrigger(ids), method_name="resume")
 
     def resume(self, context, event):
-        assert event == "done"
+        self.log.info("The first subtask ended with %s", event)
 
 
 @dag(schedule=None)

@@ -5,7 +5,7 @@ from airflow.sdk import dag, task
 
 
 @task
-def nothing():
+def nothing(item=None):
     pass
 
 
@@ -28,7 +28,7 @@ def retried():
 def fanned_out():
     @task(multiple_outputs=True)
     def outputs():
-        return {"numbers": [1, 2, 3], "../name": "odd"}
+        return {"numbers": [1, 2, 3], "a name": "odd"}
 
     @task
     def numbers(values, name):
@@ -49,7 +49,7 @@ def fanned_out():
         assert doubles == [2, 4, 6]
 
     both = outputs()
-    check(gather(double.expand(number=numbers(both["numbers"], both["../name"]))))
+    check(gather(double.expand(number=numbers(both["numbers"], both["a name"]))))
 
 
 @dag(schedule=None)
@@ -60,7 +60,7 @@ def skips():
 
     branch() >> [nothing.override(task_id="taken")(), nothing.override(task_id="not_taken")()]
     gate = ShortCircuitOperator.partial(task_id="gate", python_callable=lambda is_open: is_open)
-    gate.expand(op_args=[[False]]) >> nothing.override(task_id="behind_gate")()
+    gate.expand(op_args=[[False], [True]]) >> nothing.override(task_id="behind_gate").expand(item=[0, 1])
 
 
 retried()
