@@ -16,8 +16,13 @@ EXAMPLES = sorted((ROOT / "example_dags").glob("*.py"))
 _SEPARATOR = "\n--- next command ---\n"
 # Start-up takes longer than most commands, so one process runs them all.
 _RUN_COMMANDS = f"""
-import json, os, sys
+import functools, json, os, sys
+import airflow
 from airflow.cli import cli_parser
+if airflow.__version__.startswith(("3.0.", "3.1.", "3.2.")):
+    # These would spend seconds on a new API server for each task of `dags test`.
+    from airflow.sdk.execution_time import supervisor
+    supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
 for command in json.loads(sys.argv[1]):
     os.write(1, {_SEPARATOR.encode()!r})
     arguments = cli_parser.get_parser().parse_args(command)
