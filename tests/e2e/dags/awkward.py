@@ -37,7 +37,7 @@ def values():
         "deep": nested(150),
         "array": np.arange(12, dtype="int16").reshape(3, 4),
         # Labels are numbers, since text has different dtypes in pandas 2 and 3.
-        "frame": pd.DataFrame({1: [1, 2], 5: [0.5, math.nan]}),
+        "frame": pd.DataFrame([[1, 0.5], [2, math.nan]]),
         "ordinary": {"rows": 3, "names": ["a", "b"]},
         "large_list": list(range(50_000)),
         "large_frame": pd.DataFrame(np.random.default_rng(0).random((25_000, 2))),
