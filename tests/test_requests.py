@@ -74,7 +74,7 @@ def noise(size, seed):
 
 LISTS = {
     "texts": (20_000, lambda: [noise(10_000, seed).hex() for seed in range(1000)]),
-    "rows": (12_000, lambda: [(seed, noise(6000, seed).hex()) for seed in range(1500)]),
+    "rows": (12_000, lambda: [[seed, noise(6000, seed).hex()] for seed in range(1500)]),
     "few large items": (3 * MIB, lambda: [{"body": noise(3 * MIB // 2, seed).hex()} for seed in range(6)]),
     "small bundle with parts": (MIB, lambda: [noise(MIB if seed % 9 == 0 else 60_000, seed) for seed in range(70)]),
     "frames": (200_000, lambda: [pd.DataFrame(np.random.default_rng(seed).random(25_000)) for seed in range(50)]),
