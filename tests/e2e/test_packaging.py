@@ -51,11 +51,14 @@ def test_clean_install_runs_a_dag(tmp_path, sources, source):
 
 def test_airflow_finds_it_beside_the_cloud_providers(tmp_path):
     uv("pip", "check", "--python", sys.executable, cwd=tmp_path)
-    providers, config = AirflowHome(tmp_path).run(["providers", "list", "-o", "json"], ["config", "list"])
+    providers, config, threshold = AirflowHome(tmp_path).run(
+        ["providers", "list", "-o", "json"], ["config", "list"], ["config", "get-value", "xcom_offload", "threshold"]
+    )
     names = {provider["package_name"] for provider in json.loads(providers.splitlines()[-1])}
     clouds = {f"apache-airflow-providers-{name}" for name in ("amazon", "google", "microsoft-azure")}
     assert {"airflow-xcom-offload", *clouds} <= names
-    assert "threshold = 60KiB" in config.partition("[xcom_offload]")[2]
+    assert "keep_inline =" in config.partition("[xcom_offload]")[2]
+    assert threshold.split()[-1] == "60KiB"
 
 
 def test_compose_file_is_valid_with_health_checks_and_local_ports():
