@@ -48,6 +48,7 @@ class AirflowHome:
         self.env = {
             "AIRFLOW_HOME": str(self.path),
             "AIRFLOW__XCOM_OFFLOAD__PATH": str(self.path / "xcom"),
+            "AIRFLOW__API_AUTH__JWT_SECRET": "test" * 16,  # Airflow 3.2 makes none for `dags test`.
             "PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
