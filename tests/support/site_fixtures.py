@@ -1,5 +1,8 @@
 """The ``site`` fixture: this process's Airflow, pointed at a migrated database that each test finds empty."""
 
+import os
+import shutil
+
 import pytest
 
 from tests.support.airflow_home import AirflowHome
@@ -47,6 +50,8 @@ def site(site_engine, folder, monkeypatch):
         for name in (*_FILLED, "log", "job", "variable", "connection"):
             if name in names:
                 connection.execute(sa.table(name).delete())
+    # The default folder always counts as a previous path, and earlier tests may have written to it.
+    shutil.rmtree(os.path.join(os.environ["AIRFLOW_HOME"], "xcom"), ignore_errors=True)
     monkeypatch.setattr(installation, "_known_seed", None)
     with database.as_server():
         installation.current_id()
