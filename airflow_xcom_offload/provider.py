@@ -15,6 +15,15 @@ def get_provider_info() -> dict[str, Any]:
         "name": "XCom offload",
         "description": "Keeps small XComs in the database and moves large ones to object storage.",
         "versions": [__version__],
-        "cli": ["airflow_xcom_offload.compat.command.get_cli_commands"],
+        "cli": ["airflow_xcom_offload.provider.get_cli_commands"],
         "config": {SECTION: {"description": "Where and when XCom values leave the database.", "options": options}},
     }
+
+
+def get_cli_commands() -> list[Any]:
+    """``airflow xcom-offload``. Airflow calls this on every start of its command line."""
+    from airflow_xcom_offload import cli
+    from airflow_xcom_offload.cli.definition import COMMANDS, DESCRIPTION
+    from airflow_xcom_offload.compat.subcommands import command_group
+
+    return [command_group("xcom-offload", DESCRIPTION, COMMANDS, cli.run)]

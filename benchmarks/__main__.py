@@ -7,12 +7,13 @@ import subprocess
 import sys
 from importlib import metadata
 
-from benchmarks import inline, streams, tasks, transfers, workloads
+from benchmarks import inline, preview, streams, tasks, transfers, workloads
 from benchmarks.processes import scratch
 
 
-def _own_process(module):
-    return lambda options: subprocess.run([sys.executable, "-m", module], check=True)
+def _sweep(options):
+    print("\n### Clean-up\n", flush=True)
+    subprocess.run([sys.executable, "-m", "benchmarks.sweep"], check=True)
 
 
 SUITES = {
@@ -22,8 +23,8 @@ SUITES = {
     "inline": inline.inline,
     "tasks": tasks.tasks,
     "streams": streams.streams,
-    "sweep": _own_process("benchmarks.sweep"),
-    "preview": _own_process("benchmarks.preview"),
+    "sweep": _sweep,
+    "preview": preview.previews,
 }
 
 

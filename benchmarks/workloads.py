@@ -30,7 +30,7 @@ def orders_frame(scale=1):
     columns["price"] = _prices(random, rows)
     columns["lat"], columns["lon"] = random.normal([[40], [-74]], size=(2, rows))
     columns["city"] = np.array([f"city-{number}" for number in range(300)], object)[random.integers(300, size=rows)]
-    columns["status"] = np.array("new paid shipped returned".split(), object)[random.integers(4, size=rows)]
+    columns["status"] = np.array(["new", "paid", "shipped", "returned"], object)[random.integers(4, size=rows)]
     columns["reference"] = list(map("{:016x}".format, random.integers(2**62, size=rows).tolist()))
     columns["gift"] = random.integers(10, size=rows) == 0
     return pd.DataFrame(columns)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from airflow_xcom_offload import lazy, offload, reader
+from airflow_xcom_offload.compat import AIRFLOW_2
 from tests.support.compare import assert_same
 from tests.support.hooks import pull, push
 from tests.support.proxy import Proxy
@@ -74,7 +75,7 @@ def noise(size, seed):
 
 LISTS = {
     "texts": (20_000, lambda: [noise(10_000, seed).hex() for seed in range(1000)]),
-    "rows": (12_000, lambda: [[seed, noise(6000, seed).hex()] for seed in range(1500)]),
+    "rows": (12_000, lambda: [(seed, noise(6000, seed).hex()) for seed in range(1500)]),
     "few large items": (3 * MIB, lambda: [{"body": noise(3 * MIB // 2, seed).hex()} for seed in range(6)]),
     "small bundle with parts": (MIB, lambda: [noise(MIB if seed % 9 == 0 else 60_000, seed) for seed in range(70)]),
     "frames": (200_000, lambda: [pd.DataFrame(np.random.default_rng(seed).random(25_000)) for seed in range(50)]),
@@ -92,5 +93,6 @@ def test_mapped_task_downloads_its_item_and_at_most_a_mebibyte_more(name, wire, 
         wire.reset_counts()
         pulled = pull(row)
         assert len(pulled) == len(items)
-        assert_same(pulled[position], items[position])
+        item = items[position]
+        assert_same(pulled[position], list(item) if AIRFLOW_2 and name == "rows" else item)
         assert wire.bytes["down"] <= item_size + MIB

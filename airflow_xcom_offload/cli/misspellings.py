@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from airflow_xcom_offload.compat import command, config
+from airflow_xcom_offload.compat import config
 from airflow_xcom_offload.options import OPTIONS, SECTION
 
 #: Airflow can fetch a sensitive option through a command or a secrets backend.
@@ -24,7 +24,7 @@ def misspellings() -> Iterator[str]:
         if is_for_airflow and name not in variables and _resembles(name, variables):
             yield _hint(f"The environment variable {name}", name, variables)
     options = [f"[{section}] {option}" for section, option in _SETTINGS]
-    for section, option in command.options_in_config_file():
+    for section, option in config.options_in_config_file():
         name = f"[{section}] {option}"
         if name not in options and _resembles(name, options):
             yield _hint(f"{name} in the config file", name, options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -39,6 +40,12 @@ class Watcher:
         environment = os.environ._data  # type: ignore[attr-defined]
         from_file = [sections[section].get(option) for section, option in self._options if section in sections]
         return [*map(environment.get, self._variables), *from_file]
+
+
+def options_in_config_file() -> Iterator[tuple[str, str]]:
+    """Yield each section and option. The public methods mix in defaults, and fetch secrets."""
+    for section, options in _module().conf._sections.items():
+        yield from ((section, option) for option in options)
 
 
 def airflow_home() -> str:

@@ -38,7 +38,7 @@ def test_help_and_usage_errors_need_no_airflow(arguments, code, message):
 
 
 def test_the_hook_that_every_airflow_call_imports_is_light():
-    done = run("import sys, airflow_xcom_offload.compat.command; print(*sys.modules)", command=[sys.executable, "-c"])
+    done = run("import sys, airflow_xcom_offload.cli.definition; print(*sys.modules)", command=[sys.executable, "-c"])
     assert done.returncode == 0
     assert not set(done.stdout.split()) & {"airflow", "sqlalchemy", "rich", "msgspec", "pyarrow"}
 

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs import registry, values
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, join
-from airflow_xcom_offload.codecs.tables.header import ENCODED, Header, mark_of
+from airflow_xcom_offload.codecs.tables.header import Header, mark_of
 from airflow_xcom_offload.errors import OffloadError
 
 #: Where some rows stood in the stored table.
@@ -120,9 +120,3 @@ class TableFile(ABC):
     @abstractmethod
     def _row_groups(self, positions: list[int], *, eager: bool) -> Generator[pa.Table]:
         """``eager`` says that every piece will be wanted."""
-
-
-def inert_cells(field: pa.Field, data: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """Return a column as Python values, decoding our own encoding without running users' classes or codecs."""
-    cells: list[Any] = data.to_pylist()
-    return values.loads_each(cells, inert=True) if mark_of(field) == ENCODED else cells

@@ -7,7 +7,6 @@ import pytest
 
 from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.contract import Opaque
-from airflow_xcom_offload.codecs.tables.file import inert_cells
 from airflow_xcom_offload.errors import MissingDependencyError, OffloadError, UnsupportedValueError
 from tests.codecs.tables import samples
 from tests.codecs.tables.forms import as_parquet, state_of
@@ -171,7 +170,7 @@ def test_series_needs_its_values():
 
 def test_fallback_cells_can_be_shown_inertly():
     file = as_parquet(frame_of(objects(1, pd.DataFrame({"a": [1]}))))
-    number, table = inert_cells(file.schema.field("c"), file.read()["c"])
+    number, table = values.loads_each(file.read()["c"].to_pylist(), inert=True)
     assert (number, type(table)) == (1, Opaque)
 
 
