@@ -10,8 +10,10 @@ DEFAULT := $(ENVS)/airflow-3.3
 SERVICES := $(ENVS)/services
 UV := $(ENVS)/uv/bin/uv
 export UV_PYTHON_DOWNLOADS := never
+# The tests start Airflow many times, and without bytecode each start compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check test-all test-services bench envs clean
+.PHONY: demo test check test-all test-services bench bench-clouds envs clean
 .SECONDARY:
 
 demo: $(ENVS)/demo/.ready
@@ -25,8 +27,12 @@ check: $(DEFAULT)/.ready
 	$(DEFAULT)/bin/ruff format --check
 	$(DEFAULT)/bin/mypy
 
-bench: $(SERVICES)/.ready
-	$(SERVICES)/bin/python -m benchmarks $(ARGS)
+# common.io imports every installed cloud provider, so it would be unfair to time it on S3 beside all three.
+bench: $(ENVS)/bench/.ready
+	$(ENVS)/bench/bin/python -m benchmarks $(ARGS)
+
+bench-clouds: $(SERVICES)/.ready
+	$(SERVICES)/bin/python -m benchmarks clouds $(ARGS)
 
 clean:
 	rm -rf $(ENVS)
@@ -64,6 +70,7 @@ python.airflow-3.2 := 3.12
 python.airflow-3.4 := 3.13
 python = $(or $(if $(python.$1),$(shell $(UV) python find --system $(python.$1) 2>/dev/null)),$(PYTHON))
 
+options.bench := --compile-bytecode
 options.airflow-2.10 := --resolution lowest-direct
 options.airflow-3.4 := --overrides .ci/without-airflow-metapackage.txt
 

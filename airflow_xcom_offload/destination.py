@@ -45,13 +45,13 @@ class Destination:
     def write(self) -> Write:
         return Write.new(installation.current_id(), *self.origin[:3])
 
-    def open(self, suffix: str) -> ObjectWriter:
-        self._writers.append(ObjectWriter(self.store, self.write.stem + suffix))
+    def open(self, suffix: str, *, is_stream: bool = False) -> ObjectWriter:
+        self._writers.append(ObjectWriter(self.store, self.write.stem + suffix, is_stream=is_stream))
         return self._writers[-1]
 
-    def add(self, suffix: str, fill: Callable[[Sink], object]) -> Future[StoredObject]:
+    def add(self, suffix: str, fill: Callable[[Sink], object], *, is_stream: bool = False) -> Future[StoredObject]:
         """Write an object, and let it be committed while the next is encoded."""
-        writer = self.open(suffix)
+        writer = self.open(suffix, is_stream=is_stream)
         fill(writer)
         return self._in_background(writer.commit)
 
@@ -63,7 +63,7 @@ class Destination:
         is_first = holding.claim()
         try:
             if source.store.location != self.location:
-                future = self.add(suffix, table.write_parquet)
+                future = self.add(suffix, table.write_parquet, is_stream=True)
             elif is_first and self._adopts(source.stored):
                 future = self._in_background(lambda: source.stored)
             else:

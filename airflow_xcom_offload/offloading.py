@@ -55,7 +55,8 @@ def _file_writer(origin: Origin) -> WriteFile:
 
     def write_file(fill: Callable[[Sink], object]) -> ObjectReader:
         with Destination(current, location, origin) as destination:
-            return ObjectReader(destination.store, destination.add(keys.TABLE, fill).result(), origin)
+            stored = destination.add(keys.TABLE, fill, is_stream=True).result()
+        return ObjectReader(destination.store, stored, origin)
 
     return write_file
 

@@ -30,11 +30,11 @@ SUITES = {
 
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all but clouds)")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     parser.add_argument("--only", nargs="+", metavar="VALUE", help="time only these values")
     parser.add_argument("--stores", nargs="+", choices=(transfers.LOCAL, transfers.LOOPBACK, transfers.NETWORK))
-    parser.add_argument("--alone", action="store_true", help="leave out the other contenders")
+    parser.add_argument("--quick", action="store_true", help="in the headline, compare only with common.io as shipped")
     parser.add_argument("--workloads", default=workloads.__name__, help="another module with the headline values")
     parser.add_argument("--chart", metavar="PNG", help="draw the headline results")
     options = parser.parse_args()
@@ -44,7 +44,7 @@ def main():
     libraries = ("apache-airflow-core", "apache-airflow-providers-common-io", "pandas", "pyarrow", "obstore")
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in libraries)
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}")
-    for name in options.suites or SUITES:
+    for name in options.suites or [name for name in SUITES if name != "clouds"]:
         SUITES[name](options)
 
 

@@ -16,8 +16,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-# Airflow forks a task from a process that has imported Airflow, and the DAG file then imports pandas.
-_PRELOADED = ["airflow", "airflow.sdk.execution_time.task_runner", "pandas"]
+# Airflow forks a task from its supervisor, and the DAG file then imports pandas.
+_PRELOADED = ["airflow", "airflow.sdk.execution_time.supervisor", "airflow.sdk.execution_time.task_runner", "pandas"]
 _CLOSED_PORT = "http://127.0.0.1:9"
 
 

@@ -29,19 +29,18 @@ def headline(options):
             with _target(store) as target:
                 for name in options.only or workloads.HEADLINE:
                     others = [COMMON_IO, COMMON_IO_ZSTD, *([BY_HAND] if name.endswith("frame") else [])]
-                    contenders = [OURS] if options.alone else [OURS, *others]
+                    contenders = [OURS, COMMON_IO] if options.quick else [OURS, *others]
                     found = compare(contenders, target, saved(options.workloads, name), options.repeats)
                     results[store, name] = found
                     cells = [f"{seconds(found[c])} ({times(found[OURS], found[c])})" for c in contenders[1:]]
                     yield [store, f"`{name}`", seconds(found[OURS]), *cells, *[""] * (3 - len(cells))]
 
     table("Seconds for push plus pull", ["Store", "Value", OURS, COMMON_IO, COMMON_IO_ZSTD, BY_HAND], rows())
-    if not options.alone:
-        speedups = {cell: found[COMMON_IO].seconds / found[OURS].seconds for cell, found in results.items()}
-        if goal := [speedup for (store, _), speedup in speedups.items() if store != NETWORK]:
-            print(f"\nGeometric mean over common.io, {len(goal)} cells: {statistics.geometric_mean(goal):.1f}×")
-        if options.chart:
-            chart.draw(speedups, options.chart)
+    speedups = {cell: found[COMMON_IO].seconds / found[OURS].seconds for cell, found in results.items()}
+    if goal := [speedup for (store, _), speedup in speedups.items() if store != NETWORK]:
+        print(f"\nGeometric mean over common.io, {len(goal)} cells: {statistics.geometric_mean(goal):.1f}×")
+    if options.chart:
+        chart.draw(speedups, options.chart)
     header = ["Store", "Value", "Stored MB", "Requests", "Push adds MB", "Pull adds MB"]
     table("Bytes, requests and memory: offload / common.io", header, _resources(results))
 
@@ -59,10 +58,10 @@ def shapes(options):
         target = Target(LOCAL)
         for name in options.only or workloads.SHAPES:
             file, tenth = saved(workloads.__name__, name), saved(workloads.__name__, name, 0.1)
-            found = compare([OURS] if options.alone else [OURS, COMMON_IO], target, file, options.repeats)
+            found = compare([OURS, COMMON_IO], target, file, options.repeats)
             ours, small = found[OURS], compare([OURS], target, tenth, options.repeats)[OURS]
             memory = [megabytes(max(result.push_memory, result.pull_memory)) for result in (ours, small)]
-            other = "" if options.alone else f"{seconds(found[COMMON_IO])} {times(ours, found[COMMON_IO])}"
+            other = f"{seconds(found[COMMON_IO])} {times(ours, found[COMMON_IO])}"
             yield [f"`{name}`", seconds(ours), other, seconds(small), " / ".join(memory)]
 
     header = ["Value", OURS, COMMON_IO, "offload, a tenth of the size", "Adds MB, whole / tenth"]

@@ -6,6 +6,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY = 50_000
+#: Python 3.12 freezes a few hundred objects by itself.
+_FROZEN_BY_PYTHON = 1000
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -16,4 +20,15 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            _age_new_objects()
             gc.enable()
+
+
+def _age_new_objects() -> None:
+    """Move everything to the oldest generation, which spares the new objects two more passes.
+
+    Not where the process has frozen objects of its own, since this would thaw them.
+    """
+    if gc.get_count()[0] > _MANY and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()

@@ -14,8 +14,9 @@ _SLICE = 8 * 1024 * 1024
 class ObjectWriter:
     """A sink. Nothing is visible before ``commit``."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: Store, key: str, *, is_stream: bool = False) -> None:
         self._store, self._key = store, key
+        self._start_upload = store.upload_stream if is_stream else store.upload
         self._held: list[memoryview] = []
         self._upload: Upload | None = None
         self._hasher = BlockHasher()
@@ -61,7 +62,7 @@ class ObjectWriter:
 
     def _send_held(self) -> Upload:
         if self._upload is None:
-            self._upload = self._store.upload(self._key)
+            self._upload = self._start_upload(self._key)
         for piece in self._held:
             self._upload.write(piece)
             self._hasher.update(piece)

@@ -74,6 +74,10 @@ class Store(ABC):
     def upload(self, key: str) -> Upload:
         """Start an object of unknown size, in bounded memory."""
 
+    def upload_stream(self, key: str) -> Upload:
+        """Like ``upload``, for data that is not held in memory: it may be far larger, and there is room to buffer."""
+        return self.upload(key)
+
     @abstractmethod
     def read(self, key: str, start: int, end: int) -> Buffer:
         """Return bytes ``start`` to ``end`` (exclusive) in one request; fewer, or none, if the object ends sooner."""
@@ -106,7 +110,7 @@ class Store(ABC):
 
     def _copy_through_here(self, source: str, target: str) -> None:
         size = self.size(source)
-        with self.upload(target) as upload:
+        with self.upload_stream(target) as upload:
             for start in range(0, size, _COPY_SIZE):
                 upload.write(self.read(source, start, start + _COPY_SIZE))
 

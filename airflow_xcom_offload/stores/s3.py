@@ -16,9 +16,9 @@ from airflow_xcom_offload.stores.streaming import StreamedUpload
 
 T = TypeVar("T")
 
-#: S3 allows 10,000 parts, so this allows 115 GB. Some servers insist that all parts are of one size.
-_PART_SIZE = 11 << 20
-_MAX_SIZE = 10_000 * _PART_SIZE
+#: Some servers insist that all parts are of one size, so these allow 63 GB and 168 GB.
+_PART_SIZE, _STREAM_PART_SIZE = 6 << 20, 16 << 20
+_MOST_PARTS = 10_000
 _PARTS_IN_FLIGHT = 5
 _KEYS_PER_DELETE = 1000
 #: Large enough that the GIL is seldom needed, small enough to be copied while it is in the CPU's cache.
@@ -46,9 +46,15 @@ class S3Store(Store):
             self._run("write", key, request, "patient")
 
     def upload(self, key: str) -> Upload:
+        return self._upload(key, _PART_SIZE)
+
+    def upload_stream(self, key: str) -> Upload:
+        return self._upload(key, _STREAM_PART_SIZE)
+
+    def _upload(self, key: str, part_size: int) -> Upload:
         self._checked(key)
         self._bucket.refresh_keys()
-        return StreamedUpload(lambda data: self.put(key, data), lambda pieces: self._send(key, pieces))
+        return StreamedUpload(lambda data: self.put(key, data), lambda pieces: self._send(key, pieces, part_size))
 
     def read(self, key: str, start: int, end: int) -> Buffer:
         path = self._path(key)
@@ -139,21 +145,21 @@ class S3Store(Store):
             return None if len(keys) == 1 and isinstance(error, MissingObjectError) else error
         return None
 
-    def _send(self, key: str, pieces: Iterator[Buffer]) -> None:
-        sent = 0
+    def _send(self, key: str, pieces: Iterator[Buffer], part_size: int) -> None:
+        sent, most = 0, _MOST_PARTS * part_size
 
         def counted() -> Iterator[Buffer]:
             nonlocal sent
             for piece in pieces:
                 sent += len(piece)
-                if sent > _MAX_SIZE:
-                    raise StorageError(f"An object in S3 can hold {_MAX_SIZE // 10**9} GB. Split the value.")
+                if sent > most:
+                    raise StorageError(f"This object in S3 can hold {most / 10**9:.0f} GB. Split the value.")
                 yield piece
 
         def request(client: Client) -> None:
             if sent:
                 raise StorageError(f"Cannot write {self.location.uri(key)}: the bucket moved. Try again.")
-            client.put(self._path(key), counted(), chunk_size=_PART_SIZE, max_concurrency=_PARTS_IN_FLIGHT)
+            client.put(self._path(key), counted(), chunk_size=part_size, max_concurrency=_PARTS_IN_FLIGHT)
 
         try:
             self._run("write", key, request, "patient")

@@ -10,10 +10,18 @@ RESULTS = {
     "orders_etl": ("report", {"orders": 450_000, "countries": ["BR", "DE", "IN", "US"]}, ("clean", "return_value", -1)),
     "map_reduce": ("combine", {"rows": 43_200, "sensors": ["a", "b", "c"]}, ("smooth", "return_value", 2)),
 }
+#: DuckDB reads S3 only after downloading an extension, so this one runs on local disk alone.
+LOCAL_RESULTS = RESULTS | {
+    "duckdb_hand_off": (
+        "cents_by_shop",
+        {"shop-0": 2_400_000, "shop-1": 2_450_000, "shop-2": 2_500_000, "shop-3": 2_550_000},
+        ("extract", "return_value", -1),
+    )
+}
 
 
 def assert_example_result(home, dag_id):
-    last_task, result, large = RESULTS[dag_id]
+    last_task, result, large = LOCAL_RESULTS[dag_id]
     rows = home.rows(dag_id)
     assert rows[last_task, "return_value", -1] == result
     assert is_offloaded(rows[large])

@@ -143,7 +143,7 @@ def test_words_in_a_key_are_not_taken_for_the_servers_answer(moto):
 
 
 def test_object_with_too_many_parts_is_refused(moto, monkeypatch):
-    monkeypatch.setattr("airflow_xcom_offload.stores.s3._MAX_SIZE", 9 * MIB)
+    monkeypatch.setattr("airflow_xcom_offload.stores.s3._MOST_PARTS", 1)
     with pytest.raises(StorageError, match="Split the value"):
         upload(store_at(fresh(moto)), "a", 10)
 

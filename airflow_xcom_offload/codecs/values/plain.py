@@ -42,12 +42,13 @@ def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
 
 def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> list[list[Any]] | None:
     """Return the items, their children and so on, if all are JSON's own types and all keys are text."""
-    levels = [items]
-    if _SCALARS.issuperset(map(type, items)):
-        return levels
+    levels, stride = [items], 1
     allowed = _CONTAINERS_AS_JSON if rules.as_json else _CONTAINERS
     while len(levels) <= _DEPTH:
-        containers = [item for item in levels[-1] if type(item) not in _SCALARS]
+        # The fields of records repeat, and a field that is always a scalar is passed over without a Python loop.
+        fields = (levels[-1][start::stride] for start in range(stride))
+        mixed = (field for field in fields if not _SCALARS.issuperset(map(type, field)))
+        containers = [item for field in mixed for item in field if type(item) not in _SCALARS]
         if not containers:
             return levels
         if not allowed.issuperset(map(type, containers)):
@@ -56,6 +57,8 @@ def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> l
         budget -= size
         if budget < 0:
             return None
+        width = len(containers[0])
+        stride = width if 0 < width <= len(containers) and size == width * len(containers) else 1
         # CPython leaves out a dict's keys only when all are exactly ``str``, so the count checks them too.
         levels.append(gc.get_referents(*containers))
         if len(levels[-1]) != size:

@@ -7,6 +7,7 @@ import io
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import cache, partial
 from itertools import accumulate
 
@@ -71,19 +72,36 @@ class ParquetTable(TableFile):
         schema = self.schema
         if positions != list(range(len(schema))):
             schema = pa.schema([schema.field(position) for position in positions], schema.metadata)
-        read = partial(self._read_group, positions, schema)
+        wanted, first_leaf = sorted(set(positions)), self._first_leaf
+        leaves = [leaf for column in wanted for leaf in range(first_leaf[column], first_leaf[column + 1])]
+        fetch, decode = partial(self._fetch, leaves), partial(self._decode_group, positions, schema, leaves)
         numbers = range(len(self._manifest.row_groups))
         if not eager:
-            yield read(0)
+            yield decode(fetch(0))
             numbers = numbers[1:]
-        threads = max(cores(), self._source.concurrency)
-        yield from in_parallel(read, numbers, threads=threads, num_columns=len(self.schema))
+        # Each thread that decodes keeps a heap of its own, so the many that wait for the network only fetch.
+        width = len(self.schema)
+        with closing(in_parallel(fetch, numbers, threads=self._source.concurrency, num_columns=width)) as fetched:
+            yield from in_parallel(decode, fetched, threads=cores(), num_columns=width)
 
-    def _read_group(self, positions: list[int], schema: pa.Schema, number: int) -> pa.Table:
+    def _fetch(self, leaves: list[int], number: int) -> tuple[int, _Fetched | None]:
+        group = self._manifest.row_groups[number]
+        if not leaves or not group.rows:
+            return number, None
+        is_whole = len(leaves) == self._first_leaf[-1]
+        return number, _Fetched(self._source, [(group.start, group.end)] if is_whole else self._ranges(number, leaves))
+
+    def _decode_group(
+        self, positions: list[int], schema: pa.Schema, leaves: list[int], fetched: tuple[int, _Fetched | None]
+    ) -> pa.Table:
+        number, file = fetched
         group = self._manifest.row_groups[number]
         wanted = sorted(set(positions))
-        if wanted and group.rows:
-            stored = dict(zip(wanted, self._read_columns(number, wanted), strict=True))
+        if file is not None:
+            reader = ParquetReader(pa.system_memory_pool())  # Arrow's own pool would add 50 MB to the peak.
+            reader.open(file, metadata=self._metadata, pre_buffer=False)
+            stored = dict(zip(wanted, reader.read_row_group(number, leaves, use_threads=False).columns, strict=True))
+            file.close()
         else:
             stored = {position: pa.chunked_array([], self._stored_types[position]) for position in wanted}
         columns = [
@@ -91,14 +109,6 @@ class ParquetTable(TableFile):
             for position, type_ in zip(positions, schema.types, strict=True)
         ]
         return make_table(columns, schema, group.rows)
-
-    def _read_columns(self, number: int, positions: list[int]) -> list[pa.ChunkedArray]:
-        group, first_leaf = self._manifest.row_groups[number], self._first_leaf
-        leaves = [leaf for column in positions for leaf in range(first_leaf[column], first_leaf[column + 1])]
-        ranges = [(group.start, group.end)] if len(leaves) == first_leaf[-1] else self._ranges(number, leaves)
-        reader = ParquetReader()
-        reader.open(_Fetched(self._source, ranges), metadata=self._metadata, pre_buffer=False)
-        return list(reader.read_row_group(number, leaves, use_threads=False).columns)
 
     def _ranges(self, number: int, leaves: list[int]) -> list[tuple[int, int]]:
         described = self._metadata.row_group(number)
@@ -167,6 +177,10 @@ class _Fetched(io.RawIOBase):
         self._starts = [start for start, _ in ranges]
         self._buffers = [source.read(start, end) for start, end in ranges]
         self._position = 0
+
+    def close(self) -> None:
+        self._buffers = []
+        super().close()
 
     def readable(self) -> bool:
         return True

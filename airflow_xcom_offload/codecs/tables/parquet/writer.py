@@ -19,7 +19,6 @@ from airflow_xcom_offload.errors import UnsupportedValueError
 
 _ARROW_TABLE = Header("pyarrow.Table")
 _GROUPS_PER_SAMPLE = 8
-
 #: By column position, the length and dictionaries of each chunk.
 _Runs = dict[int, list[tuple[int, list[pa.Array]]]]
 
@@ -124,12 +123,14 @@ def _encode(group: _Group) -> tuple[int, _Runs, pa.Buffer]:
     """Make a whole Parquet file of one row group."""
     table = group.table
     # A stream that grows takes twice the time and memory, so it is kept for the rare group that outgrows its room.
-    room = pa.allocate_buffer(target_bytes(table.num_columns) * 3 // 2 + 1024 * table.num_columns, resizable=True)
+    size = target_bytes(table.num_columns) * 3 // 2 + 1024 * table.num_columns
+    room = pa.allocate_buffer(size)
     with suppress(pa.ArrowException, OSError):
         stream = pa.FixedSizeBufferWriter(room)
         _write_group(group, stream)
-        room.resize(stream.tell(), shrink_to_fit=True)
-        return table.num_rows, group.runs, room
+        written = room.slice(0, stream.tell())
+        # The sink may hold on to many small groups, and each would keep its whole room.
+        return table.num_rows, group.runs, written if 6 * len(written) > size else pa.py_buffer(bytes(written))
     stream = pa.BufferOutputStream()
     try:
         _write_group(group, stream)
