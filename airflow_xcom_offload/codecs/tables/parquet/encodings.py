@@ -114,7 +114,7 @@ def _for_text(array: pa.Array, rows: int, offset_type: Any) -> _Choice:
     if len(array) >= _FEWEST_ROWS_TO_SAMPLE:
         step = max(4, len(array) // (_SAMPLE_VALUES // 4))
         starts, ends = offsets[:-1:step], offsets[1::step]
-        view = memoryview(text)
+        view = text.data
         pairs = zip(starts.tolist(), np.minimum(ends, starts + 256).tolist(), strict=True)
         sample = [bytes(view[start:end]) for start, end in pairs if end > start]
         if _estimate_distinct(len(sample), len(set(sample))) < rows / 8:
