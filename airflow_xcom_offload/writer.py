@@ -12,6 +12,7 @@ from typing import Any
 from airflow_xcom_offload import common_io, keys, ordinary, reference, settings
 from airflow_xcom_offload.codecs import conversions
 from airflow_xcom_offload.codecs.contract import Tabular
+from airflow_xcom_offload.codecs.scope import PushScope
 from airflow_xcom_offload.codecs.values.encoder import Encoder, simplest
 from airflow_xcom_offload.compat import rows, serde
 from airflow_xcom_offload.destination import Destination
@@ -41,7 +42,9 @@ def write(value: Any, origin: Origin) -> Any:
         current = settings.current()
         if current.keep_inline and current.keep_inline.match(f"{origin.dag_id}.{origin.task_id}.{origin.key}"):
             return _as_stock(value)
-        return _Push(value, origin, current).row()
+        # Under pickling, a DAG needs no allow-list, so its classes must not go through one.
+        with PushScope(allow_classes=not current.pickling):
+            return _Push(value, origin, current).row()
     except OffloadError as error:
         error.xcom = error.xcom or str(origin)
         raise
@@ -105,13 +108,11 @@ class _Push:
         value = simplest(self._value, self._rules)
         summary = summarize(self._value, value)
         with closing(BundleOutlet(destination, limit)) as outlet:
-            if not isinstance(value, Tabular) or (value.nbytes <= limit and not value.is_handle) or destination is None:
-                # Under pickling, a DAG needs no allow-list, so its classes must not go through one.
-                encoder = Encoder(outlet, allow_classes=not self._settings.pickling)
-                if (bundle := outlet.finish(encoder.encode(value, self._rules))) is not None:
-                    stored = self._inline_row(summary, value, bundle)
-                    if _size_of(stored) <= limit:
-                        return stored
+            needs_a_file = isinstance(value, Tabular) and (value.nbytes > limit or value.is_handle)
+            if destination is None or not needs_a_file:
+                bundle = outlet.finish(Encoder(outlet).encode(value, self._rules))
+                if bundle is not None and _size_of(stored := self._inline_row(summary, value, bundle)) <= limit:
+                    return stored
             assert destination is not None, "with no destination, everything fits"
             root = destination.add_table(keys.TABLE, value).result() if isinstance(value, Tabular) else outlet.commit()
         written = _reference(destination, value, summary, root, outlet.parts)

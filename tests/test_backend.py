@@ -205,3 +205,8 @@ class TestAirflow2:
         assert self.loaded(self.stored(value)) == value
         assert "is pickled into the database" in caplog.text
         assert files_in(folder) == []
+
+    def test_pickling_needs_no_allow_list_for_cells(self, folder, monkeypatch):
+        monkeypatch.setenv("AIRFLOW__CORE__ENABLE_XCOM_PICKLING", "True")
+        frame = pd.DataFrame({"c": [Forbidden(number) for number in range(5000)]})
+        assert self.loaded(self.stored(frame)).equals(frame)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from functools import cache
 from typing import Any, NamedTuple
 
+from airflow_xcom_offload.codecs.scope import current_scope
 from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import ClassNotAllowedError, MissingDependencyError, UnsupportedValueError
 
@@ -128,6 +128,7 @@ def _warn_if_unreadable(name: str) -> None:
         _warn_once(f"{name} is not in [core] allowed_deserialization_classes, so pulling this XCom will fail. Add it.")
 
 
-@cache
 def _warn_once(message: str) -> None:
-    log.warning(message)
+    if message not in (given := current_scope().warnings):
+        given.add(message)
+        log.warning(message)

@@ -8,6 +8,7 @@ import reprlib
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from airflow_xcom_offload.codecs.scope import current_scope
 from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -48,7 +49,10 @@ def rules_at_top(value: object, rules: Rules) -> Rules:
 def simplified(value: Any, rules: Rules) -> Any:
     """Return the built-in value that Airflow would store for this one, or the same object if there is none."""
     if serde.is_lazy_sequence(type(value)):
-        return list(value)
+        sequences = current_scope().sequences
+        if id(value) not in sequences:
+            sequences[id(value)] = value, list(value)
+        return sequences[id(value)][1]
     if not rules.simplify or not isinstance(value, BASES):
         return value
     if isinstance(value, enum.Enum):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 from airflow_xcom_offload import ClassNotAllowedError, UnsupportedValueError
-from airflow_xcom_offload.codecs import classes, values
+from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
 from tests.codecs import samples
 from tests.codecs.samples import AllowedModel, AllowedRecord, Forbidden, Pair, Size, nested
@@ -177,10 +177,9 @@ def test_refusal_names_the_place_and_leaves_nothing(value, message, any_size, fo
 
 
 def test_class_outside_the_allow_list_warns_at_the_push_and_fails_the_pull(any_size, caplog):
-    classes._warn_once.cache_clear()
     with caplog.at_level(logging.WARNING):
-        row = push([Forbidden(1)])
-    assert "samples.Forbidden is not in [core] allowed_deserialization_classes" in caplog.text
+        row = push([Forbidden(1), Forbidden(2)])
+    assert caplog.text.count("samples.Forbidden is not in [core] allowed_deserialization_classes") == 1
     with pytest.raises(ClassNotAllowedError if is_offloaded(row) else ImportError, match="allow list"):
         pull(row)
 

@@ -13,6 +13,7 @@ from msgspec.msgpack import Ext
 from airflow_xcom_offload.codecs import classes, conversions, registry
 from airflow_xcom_offload.codecs.contract import Blob, Buffer, Tabular
 from airflow_xcom_offload.codecs.conversions import EXACT, Rules, subscript
+from airflow_xcom_offload.codecs.scope import current_scope
 from airflow_xcom_offload.codecs.values import tags
 from airflow_xcom_offload.codecs.values.plain import encode
 from airflow_xcom_offload.codecs.values.segments import segments
@@ -80,9 +81,8 @@ def simplest(value: Any, rules: Rules) -> Any:
 
 
 class Encoder:
-    def __init__(self, outlet: Outlet | None = None, *, allow_classes: bool = True) -> None:
+    def __init__(self, outlet: Outlet | None = None) -> None:
         self._outlet = outlet
-        self._allow_classes = allow_classes
         self._ancestors = _ancestors.ids
 
     def encode(self, value: Any, rules: Rules) -> bytes:
@@ -194,7 +194,7 @@ class Encoder:
                 f"a {type(value).__name__} would come back as a plain {base}, and values here are kept exactly. "
                 f"Convert it to {base} first."
             )
-        if not self._allow_classes:
+        if not current_scope().allow_classes:
             raise classes.unsupported(type(value))
         if instance := classes.describe(value):
             state = self._pack(instance.state, rules.in_serde)
