@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
-from types import TracebackType
 
 from airflow_xcom_offload import installation
 from airflow_xcom_offload.codecs.contract import Sink, Tabular
@@ -78,7 +77,7 @@ class Destination:
     def __enter__(self) -> Destination:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
         for writer in self._writers:

@@ -1,8 +1,9 @@
-"""Numbers of bytes, as people write and read them."""
+"""Sizes, counts and shapes, as people write and read them."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 _SIZE = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])(i?))?(?:b|bytes?)?", re.IGNORECASE)
 _UNITS = ("B", "kB", "MB", "GB", "TB")
@@ -24,3 +25,11 @@ def format_size(size: float) -> str:
             break
         size /= 1000
     return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_shape(lengths: Iterable[int]) -> str:
+    return " × ".join(f"{length:,}" for length in lengths)

@@ -157,7 +157,9 @@ class StoredTable(Tabular):
     def write_parquet(self, sink: Sink) -> None:
         source = self._holding.source
         if not isinstance(source, ObjectReader):
-            registry.codec_named(self._file.header.codec).encode(self._file.load()).write_parquet(sink)
+            from airflow_xcom_offload.codecs.tables import rewrite_as_parquet
+
+            rewrite_as_parquet(self._file, sink)
             return
         for start in range(0, source.size, _COPY_BYTES):
             sink.write(source.read(start, start + _COPY_BYTES))

@@ -6,6 +6,7 @@ import reprlib
 from typing import Any
 
 from airflow_xcom_offload.codecs.contract import Tabular
+from airflow_xcom_offload.sizes import counted, format_shape
 
 _UNITS: dict[type, str] = {list: "item", tuple: "item", set: "item", frozenset: "item", dict: "key", str: "character"}
 
@@ -15,10 +16,10 @@ def summarize(value: Any, simplest: Any) -> str:
     if isinstance(simplest, Tabular):
         return simplest.summary
     if unit := _UNITS.get(type(simplest)):
-        return f"{type(simplest).__name__}, {len(simplest):,} {unit}{'' if len(simplest) == 1 else 's'}"
+        return f"{type(simplest).__name__}, {counted(len(simplest), unit)}"
     name = type(value).__name__.encode("ascii", "replace").decode()[:40]
     if type(value).__module__ == "numpy" and getattr(value, "shape", None):
-        return f"{name}, {' × '.join(f'{length:,}' for length in value.shape[:4])}{' × …' if value.ndim > 4 else ''}"
+        return f"{name}, {format_shape(value.shape[:4])}{' × …' if value.ndim > 4 else ''}"
     return name
 
 

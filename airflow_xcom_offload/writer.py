@@ -16,9 +16,9 @@ from airflow_xcom_offload.codecs.scope import PushScope
 from airflow_xcom_offload.codecs.values.encoder import Encoder, simplest
 from airflow_xcom_offload.compat import rows, serde
 from airflow_xcom_offload.destination import Destination
-from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
+from airflow_xcom_offload.errors import UnsupportedValueError
 from airflow_xcom_offload.objects import StoredObject
-from airflow_xcom_offload.origin import Origin
+from airflow_xcom_offload.origin import Origin, naming
 from airflow_xcom_offload.outlet import BundleOutlet
 from airflow_xcom_offload.reference import Inline, Reference
 from airflow_xcom_offload.settings import Settings
@@ -38,16 +38,13 @@ def write(value: Any, origin: Origin) -> Any:
         value = list(value)
     if origin.key in _CONTROL_KEYS or origin.key.startswith(_CONTROL_PREFIXES):
         return _as_stock(value)
-    try:
+    with naming(origin):
         current = settings.current()
         if current.keep_inline and current.keep_inline.match(f"{origin.dag_id}.{origin.task_id}.{origin.key}"):
             return _as_stock(value)
         # Under pickling, a DAG needs no allow-list, so its classes must not go through one.
         with PushScope(allow_classes=not current.pickling):
             return _Push(value, origin, current).row()
-    except OffloadError as error:
-        error.xcom = error.xcom or str(origin)
-        raise
 
 
 def _as_stock(value: Any) -> Any:

@@ -29,7 +29,7 @@ os.environ.update(
     STORAGE_EMULATOR_HOST=CLOSED_PORT,
 )
 
-pytest_plugins = ["tests.support.airflow_plugin", "tests.support.site_fixtures", "tests.support.storage_servers"]
+pytest_plugins = ["tests.support.storage_servers", "tests.support.airflow_plugin", "tests.support.site_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

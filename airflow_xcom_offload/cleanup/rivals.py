@@ -7,9 +7,9 @@ Such a writer leaves objects that nothing in this database can account for.
 from __future__ import annotations
 
 from airflow_xcom_offload.cleanup.inventory import Push
-from airflow_xcom_offload.cleanup.tally import counted
 from airflow_xcom_offload.compat import config, database, runs
 from airflow_xcom_offload.reference import PACKAGE
+from airflow_xcom_offload.sizes import counted
 
 #: How far the store's clock may be from Airflow's.
 _CLOCK_SECONDS = 600

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.sizes import counted, format_size
 from airflow_xcom_offload.stores.base import Entry
 
 T = TypeVar("T")
@@ -24,10 +24,6 @@ class Tally(msgspec.Struct):
 
     def __str__(self) -> str:
         return f"{counted(self.objects, 'object')} ({format_size(self.size)})"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Track(Protocol):

@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 
 import airflow_xcom_offload
 from airflow_xcom_offload import installation, settings
-from airflow_xcom_offload.cleanup.tally import counted
 from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.misspellings import misspellings
 from airflow_xcom_offload.cli.output import Output
@@ -22,6 +21,7 @@ from airflow_xcom_offload.default_folder import why_tasks_are_remote
 from airflow_xcom_offload.errors import OffloadError, StorageError
 from airflow_xcom_offload.options import OPTIONS, SECTION
 from airflow_xcom_offload.settings import Settings
+from airflow_xcom_offload.sizes import counted
 from airflow_xcom_offload.stores.base import Store
 from airflow_xcom_offload.stores.location import Location
 

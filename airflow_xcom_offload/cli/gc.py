@@ -11,13 +11,12 @@ from airflow_xcom_offload.cleanup.durations import format_duration
 from airflow_xcom_offload.cleanup.inventory import OtherInstallation, Push, distinct_locations
 from airflow_xcom_offload.cleanup.report import Kept, Report
 from airflow_xcom_offload.cleanup.sweep import Sweep
-from airflow_xcom_offload.cleanup.tally import counted
 from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.du import print_usage, usage
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.compat import config, database
 from airflow_xcom_offload.errors import OffloadError
-from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.sizes import counted, format_size
 
 _ABOUT_SIGNS = (
     "If this database is a clone or a restored backup, or its Variables were imported, these objects may be another "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal
@@ -29,7 +29,7 @@ from airflow_xcom_offload.inspection.nodes import (
 from airflow_xcom_offload.inspection.opening import open_value
 from airflow_xcom_offload.inspection.tables import Column, Table
 from airflow_xcom_offload.origin import naming
-from airflow_xcom_offload.sizes import format_size
+from airflow_xcom_offload.sizes import counted, format_shape, format_size
 from airflow_xcom_offload.stored_value import StoredValue
 
 _COLUMNS = 100
@@ -130,7 +130,7 @@ def _kind_and_summary(value: Any) -> tuple[Any, str]:
     if isinstance(value, Table):
         return "table", "table"
     if isinstance(value, Array):
-        return "array", clean(f"{value.name} of {value.dtype}, {_shape(value.shape) or 'no axes'}")
+        return "array", clean(f"{value.name} of {value.dtype}, {format_shape(value.shape) or 'no axes'}")
     if isinstance(value, bytes | Binary):
         return "bytes", f"bytes, {format_size(len(value) if isinstance(value, bytes) else value.open().size)}"
     if isinstance(value, str | Text):
@@ -145,11 +145,7 @@ def _kind_and_summary(value: Any) -> tuple[Any, str]:
 
 
 def _counted(name: str, count: int, unit: str) -> str:
-    return f"{name}, {count:,} {unit}{'' if count == 1 else 's'}"
-
-
-def _shape(lengths: Sequence[int]) -> str:
-    return " × ".join(f"{length:,}" for length in lengths)
+    return f"{name}, {counted(count, unit)}"
 
 
 def _printable(column: Column) -> Column:
@@ -164,7 +160,8 @@ def _fill_table(shown: Preview, node: Table, rows: int) -> None:
     table = node.open()
     package, _, name = table.file.header.codec.partition(".")
     name = {"polars": f"polars {name}", "pyarrow": f"Arrow {name}"}.get(package, name)
-    shown.summary = clean(f"{name}, {_shape([table.file.num_rows, table.width])}")
+    shape = [table.file.num_rows, table.width] if table.file.header.is_frame else [table.file.num_rows]
+    shown.summary = clean(f"{name}, {format_shape(shape)}")
     _fill_grid(shown, table.columns[:_COLUMNS], zip(*table.head(rows, _COLUMNS, _ITEMS_IN_CELL), strict=True))
     shown.more, shown.more_columns = table.file.num_rows - len(shown.rows), len(table.columns) - len(shown.columns)
     if max(table.file.excess_bytes()) > MAX_PIECE:

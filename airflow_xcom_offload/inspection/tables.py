@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs import registry, tables
 from airflow_xcom_offload.codecs.contract import BytesSource, Source
-from airflow_xcom_offload.codecs.tables import state
 from airflow_xcom_offload.codecs.tables.arrays import batches_of
 from airflow_xcom_offload.codecs.tables.header import ENCODED, RAW, mark_of, unique_names
 from airflow_xcom_offload.inspection.arrays import elements
@@ -63,9 +62,7 @@ class Table(Node):
     def as_parquet(self) -> Source:
         if not self.embedded:
             return self.source()
-        file, sink = self.open().file, io.BytesIO()
-        columns = list(map(state.Column.of, file.read().columns))
-        state.TableState(file.header, file.schema, columns, file.num_rows, summary="").write_parquet(sink)
+        tables.rewrite_as_parquet(self.open().file, sink := io.BytesIO())
         return BytesSource(sink.getvalue())
 
 

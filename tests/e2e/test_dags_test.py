@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.service, pytest.mark.matrix]
 HAS_LOOPS = AIRFLOW_VERSION >= (3, 4)
 MIB = 1 << 20
 #: The samples in the docs that define a DAG, by its id.
-DOC_DAGS = {dag_id: code for code in SAMPLES.values() for dag_id in re.findall(r"@dag\ndef (\w+)", code)}
+DOC_DAGS = {dag_id: code for code in SAMPLES.values() for dag_id in re.findall(r"@dag.*\ndef (\w+)", code)}
 
 
 @pytest.fixture(scope="module")

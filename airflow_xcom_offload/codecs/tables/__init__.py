@@ -6,13 +6,13 @@ stored form gives a ``TableFile``, which reads the columns back and hands them t
 
 from __future__ import annotations
 
-from airflow_xcom_offload.codecs.contract import Buffer, Source
+from airflow_xcom_offload.codecs.contract import Buffer, Sink, Source
 from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import Header
-from airflow_xcom_offload.codecs.tables.state import TableState
+from airflow_xcom_offload.codecs.tables.state import Column, TableState
 
-__all__ = ["Header", "TableFile", "TableState", "open_embedded", "open_parquet"]
+__all__ = ["Header", "TableFile", "TableState", "open_embedded", "open_parquet", "rewrite_as_parquet"]
 
 
 def open_parquet(source: Source) -> TableFile:
@@ -25,3 +25,9 @@ def open_parquet(source: Source) -> TableFile:
 def open_embedded(data: Buffer) -> TableFile:
     """Open what ``embed`` returned."""
     return EmbeddedTable(data)
+
+
+def rewrite_as_parquet(file: TableFile, sink: Sink) -> None:
+    """Give an embedded table a file of its own, without running its codec."""
+    columns = list(map(Column.of, file.read().columns))
+    TableState(file.header, file.schema, columns, file.num_rows, summary="").write_parquet(sink)

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs import registry
+from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.state import TableState
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
 
@@ -17,7 +18,7 @@ def frame_state(value: object) -> TableState | None:
     """Encode a pandas, polars or Arrow table; return None for anything else."""
     kind: type = type(value)
     name, codec = registry.codec_for(kind) or ("", None)
-    if codec is None or registry.is_users(name) or not name.endswith(("DataFrame", ".Table", ".RecordBatch")):
+    if codec is None or registry.is_users(name) or not Header(name).is_frame:
         return None
     state: TableState = codec.encode(value)
     return state
