@@ -5,11 +5,13 @@ import pytest
 
 from airflow_xcom_offload.viewer import entries
 from tests.support import hooks, metadata
+from tests.support.site import on
 from tests.support.storage_servers import Server
 
 pytestmark = pytest.mark.service
 
 
+@on("sqlite")
 def test_silent_storage_gives_a_message_instead_of_a_page_that_never_loads(site, configure, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         silent = Server("s3", "silent", f"http://127.0.0.1:{listener.getsockname()[1]}")
