@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from airflow_xcom_offload import keys, settings
@@ -36,7 +37,8 @@ def offload(table_or_chunks: Any) -> StoredTable:
     with naming(origin):
         write_file = _file_writer(origin)
         if (state := frame_state(table_or_chunks)) is not None:
-            source, shape = write_file(state.write_parquet), (state.num_rows, len(state.schema))
+            source = write_file(partial(state.write_parquet, for_engines=True))
+            shape = state.num_rows, len(state.schema)
         else:
             stream = ChunkStream(chunks_in(table_or_chunks))
             source, shape = _write_stream(stream, write_file), stream.shape

@@ -181,3 +181,25 @@ def test_generated_drifts_change_no_value(chunks, make):
     cells = [cell for cells in chunks for cell in cells]
     assert table.to_arrow()["c"].to_pylist() == cells
     assert [None if pd.isna(cell) else cell for cell in table.to_pandas()["c"]] == cells
+
+
+@pytest.mark.parametrize("in_chunks", [False, True], ids=["whole", "chunks"])
+@pytest.mark.parametrize("zone", [None, "Europe/Lisbon"])
+@pytest.mark.parametrize(
+    ("nanoseconds", "unit"),
+    [
+        ([1000, None, -2000, 3000], "us"),
+        ([None, None, 1000, 2000], "us"),
+        ([1, None, 1000, 2000], "ns"),
+        ([1000, None, 2000, -1], "ns"),
+    ],
+)
+def test_timestamps_are_stored_in_a_unit_that_spark_reads_unless_one_would_change(
+    nanoseconds, unit, zone, in_chunks, folder
+):
+    frame = pa.table({"at": pa.array(nanoseconds, pa.timestamp("ns", zone))}).to_pandas()
+    table = round_trip(offload([frame[:2], frame[2:]] if in_chunks else frame))
+    (file,) = files_in(folder)
+    assert pq.read_schema(file).types == [pa.timestamp(unit, zone)]
+    assert table.schema.types == [pa.timestamp("ns", zone)]
+    assert_same(table.to_pandas(), frame)

@@ -27,7 +27,7 @@ def chunk(ids):
     return pd.DataFrame(
         {
             "id": ids,
-            "placed": pd.to_datetime(ids, unit="s", utc=True).as_unit("us"),
+            "placed": pd.to_datetime(ids, unit="s", utc=True).as_unit("ns"),
             "price": np.where(ids % 10, ids / 4, np.nan),
             "status": pd.Categorical.from_codes(ids % 2, ["new", "paid"]),
             "reference": [f"order-{number}" for number in ids],

@@ -30,6 +30,17 @@ def validity(array: pa.Array) -> NDArray[np.bool_]:
     return np.unpackbits(bits, count=len(array), bitorder="little").view(bool)
 
 
+def uses_nanoseconds(data: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether these are timestamps that microseconds cannot hold."""
+    return is_in_nanoseconds(data.type) and any(
+        (slots(chunk, np.int64) % 1000).any(where=validity(chunk)) for chunk in chunks_of(data)
+    )
+
+
+def is_in_nanoseconds(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type_) and type_.unit == "ns")
+
+
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

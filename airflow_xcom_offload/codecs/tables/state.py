@@ -10,7 +10,7 @@ import pyarrow as pa
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
 from airflow_xcom_offload.codecs.tables import embedded
-from airflow_xcom_offload.codecs.tables.arrays import make_table, size_of
+from airflow_xcom_offload.codecs.tables.arrays import is_in_nanoseconds, make_table, size_of, uses_nanoseconds
 from airflow_xcom_offload.codecs.tables.header import MARK, Header
 
 
@@ -71,7 +71,8 @@ class TableState(Tabular):
         return self._embedded
 
     @collector_paused()
-    def write_parquet(self, sink: Sink) -> None:
+    def write_parquet(self, sink: Sink, *, for_engines: bool = False) -> None:
+        """``for_engines`` takes the time to find out which timestamps can be stored in a unit that Spark reads."""
         from airflow_xcom_offload.codecs.tables.parquet import types, writer
 
         ranges = self._ranges()
@@ -80,6 +81,11 @@ class TableState(Tabular):
             for position, column in enumerate(self.columns)
             if not types.holds(column.type, (column.rows(*rows) for rows in ranges))
         ]
+        in_microseconds = {
+            position
+            for position, column in enumerate(self.columns if for_engines else ())
+            if is_in_nanoseconds(column.type) and not any(uses_nanoseconds(column.rows(*rows)) for rows in ranges)
+        }
         writer.write_parquet(
             sink,
             self.schema,
@@ -88,6 +94,7 @@ class TableState(Tabular):
             metadata=self.file_metadata(),
             opaque=opaque,
             required={position for position, column in enumerate(self.columns) if column.required},
+            in_microseconds=in_microseconds,
         )
 
     def _ranges(self) -> list[tuple[int, int]]:

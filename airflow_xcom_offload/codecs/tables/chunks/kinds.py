@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs import values
-from airflow_xcom_offload.codecs.tables.arrays import binary_array, chunks_of
+from airflow_xcom_offload.codecs.tables.arrays import binary_array, chunks_of, is_in_nanoseconds, uses_nanoseconds
 from airflow_xcom_offload.codecs.tables.chunks.widening import wider
 from airflow_xcom_offload.codecs.tables.header import ENCODED, MARK, mark_of
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -28,10 +28,18 @@ class Kind:
     chunk: int
     has_values: bool
     has_nulls: bool
+    has_nanoseconds: bool
 
     @classmethod
     def of(cls, field: pa.Field, description: Any, chunk: int, data: pa.ChunkedArray) -> Kind:
-        return cls(field, description, chunk, data.null_count < len(data), data.null_count > 0)
+        return cls(field, description, chunk, data.null_count < len(data), data.null_count > 0, uses_nanoseconds(data))
+
+    @property
+    def fits_microseconds(self) -> bool:
+        return is_in_nanoseconds(self.field.type) and not self.has_nanoseconds
+
+    def is_stored_like(self, other: Kind) -> bool:
+        return self.field.equals(other.field, check_metadata=True) and self.has_nanoseconds == other.has_nanoseconds
 
     def merged(self, new: Kind) -> Kind:
         """Return the kind that holds the values of both."""
@@ -43,7 +51,13 @@ class Kind:
             winner = self._widened(new)
         has_nulls = self.has_nulls or new.has_nulls
         field = winner.field.with_nullable(winner.field.nullable or has_nulls)
-        return replace(winner, field=field, has_values=self.has_values or new.has_values, has_nulls=has_nulls)
+        return replace(
+            winner,
+            field=field,
+            has_values=self.has_values or new.has_values,
+            has_nulls=has_nulls,
+            has_nanoseconds=self.has_nanoseconds or new.has_nanoseconds,
+        )
 
     def convert(self, data: pa.ChunkedArray, source: Kind) -> pa.ChunkedArray:
         """Return data of the kind ``source`` as this kind, with no value changed."""

@@ -57,14 +57,19 @@ class ChunkStream:
 
     def _write(self, sink: Sink, tables: Iterator[pa.Table]) -> None:
         schema = self._schema()
-        rows = write_parquet(sink, schema, tables, header=self._final_header, metadata=self._file_metadata)
+        rows = write_parquet(
+            sink,
+            schema,
+            tables,
+            header=self._final_header,
+            metadata=self._file_metadata,
+            in_microseconds={position for position, kind in enumerate(self._kinds) if kind.fits_microseconds},
+        )
         self.shape = rows, len(schema)
 
     def _until_drift(self) -> Iterator[pa.Table]:
         kinds = self._kinds
-        while self._waiting is not None and all(
-            old.field.equals(new.field, check_metadata=True) for old, new in zip(kinds, self._kinds, strict=True)
-        ):
+        while self._waiting is not None and all(map(Kind.is_stored_like, kinds, self._kinds)):
             kinds = self._kinds
             yield self._conformed(self._waiting)
             # The chunk that was just written must be free before the next is made.

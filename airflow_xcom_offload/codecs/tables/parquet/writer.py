@@ -32,16 +32,18 @@ def write_parquet(
     metadata: Mapping[bytes, bytes] | None = None,
     opaque: Collection[int] | None = None,
     required: Collection[int] = (),
+    in_microseconds: Collection[int] = (),
 ) -> int:
     """Write batches of any size, all of this schema, in bounded memory, and return how many rows they had.
 
     ``batches`` and ``sink`` are used on the caller's thread only. A function given as ``header`` is called after the
     last batch. ``metadata`` is for other readers. ``opaque`` lists the columns to store as Arrow IPC: by default,
     those whose type Parquet cannot hold. ``required`` lists columns that are known to have no nulls.
+    ``in_microseconds`` lists nanosecond timestamps that lose nothing in that unit, the finest that Spark reads.
     """
     if opaque is None:
         opaque = [position for position, type_ in enumerate(schema.types) if not types.holds(type_)]
-    layout = _Layout(schema, set(opaque), required, metadata or {})
+    layout = _Layout(schema, set(opaque), required, in_microseconds, metadata or {})
     file = _File(sink)
     groups = layout.prepare(regroup(_tables(batches, schema), schema))
     with closing(in_parallel(_encode, groups, threads=cores(), num_columns=len(schema))) as encoded:
@@ -72,14 +74,22 @@ class _Layout:
     """Turns rows of the pushed schema into rows of the stored one."""
 
     def __init__(
-        self, schema: pa.Schema, opaque: set[int], required: Collection[int], metadata: Mapping[bytes, bytes]
+        self,
+        schema: pa.Schema,
+        opaque: set[int],
+        required: Collection[int],
+        in_microseconds: Collection[int],
+        metadata: Mapping[bytes, bytes],
     ) -> None:
         self._opaque = opaque
         self._converted: list[int] = []
         fields = []
         for position, (name, type_) in enumerate(zip(unique_names(schema.names), schema.types, strict=True)):
             is_kept = position not in opaque and types.is_kept(type_)
-            if not is_kept:
+            if position in in_microseconds:
+                self._converted.append(position)
+                type_ = pa.timestamp("us", type_.tz)
+            elif not is_kept:
                 self._converted.append(position)
                 type_ = pa.large_binary() if position in opaque else types.stored_type(type_)
             fields.append(pa.field(name, type_, not (is_kept and position in required) or pa.types.is_null(type_)))
