@@ -98,12 +98,21 @@ class S3Store(Store):
 
     def copy(self, source: str, target: str) -> None:
         try:
-            self._run("copy", source, lambda client: client.copy(self._path(source), self._path(target)), "patient")
+            self._copy_on_the_server(source, target)
         except RequestFailed as error:
-            # S3 copies at most 5 GB in a request, and obstore cannot copy in parts.
-            if error.failure.code not in ("InvalidRequest", "EntityTooLarge", "NotImplemented"):
+            if error.failure.code != "NotImplemented":
                 raise
             self._copy_through_here(source, target)
+
+    def _copy_on_the_server(self, source: str, target: str) -> None:
+        paths = self._path(source), self._path(target)
+        try:
+            self._run("copy", source, lambda client: client.copy(*paths), "patient")
+        except RequestFailed as error:
+            # S3 copies at most 5 GB in a request.
+            if error.failure.code not in ("InvalidRequest", "EntityTooLarge"):
+                raise
+            self._bucket.copy_in_parts(f"copy {self.location.uri(source)}", *paths, self.size(source))
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         folder = self._folder_key(folder)

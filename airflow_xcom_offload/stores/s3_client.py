@@ -76,6 +76,13 @@ class Bucket:
 
         abort_upload(self._location.bucket, name, upload_id, self._access)
 
+    def copy_in_parts(self, what: str, source: str, target: str, size: int) -> None:
+        from airflow_xcom_offload.stores.s3_recovery import copy_in_parts
+
+        access, bucket = self._access, self._location.bucket
+        if failure := copy_in_parts(bucket, source, target, size, access, self._config, self._upload_timeout):
+            raise self._failed(what, failure, access)
+
     def _run_once(self, what: str, request: Callable[[Client], T], kind: Kind, access: Access) -> T:
         global _obstore_pid
         _refuse_after_fork()
@@ -96,8 +103,11 @@ class Bucket:
                 f"({describe(error)}). Look for stray characters in them."
             ) from None
         # Raised outside the handler, so that obstore's error is not chained to it.
+        raise self._failed(what, failure, access)
+
+    def _failed(self, what: str, failure: Failure, access: Access) -> RequestFailed:
         reason = failure.explain(self._location.bucket, access.endpoint, identity_of(self._location.conn_id))
-        raise RequestFailed(f"Cannot {what}: {reason}", failure)
+        return RequestFailed(f"Cannot {what}: {reason}", failure)
 
     def _new_client(self, kind: Kind, access: Access) -> Client:
         bucket, virtual = self._location.bucket, access.addressing == "virtual"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,3 +38,25 @@ def obstore_config(options: Mapping[str, Any]) -> dict[str, Any]:
     if "sse_bucket_key_enabled" in config and "server_side_encryption" not in config:
         raise SettingsError("storage_options has sse_bucket_key_enabled, so server_side_encryption must be 'aws:kms'.")
     return config
+
+
+def boto3_arguments(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what ``obstore_config`` did, as the arguments of boto3's operations."""
+    arguments = {
+        "SSEKMSKeyId": config.get("sse_kms_key_id"),
+        "ChecksumAlgorithm": config.get("checksum_algorithm", "").upper(),
+        "RequestPayer": "requester" if _is_on(config.get("request_payer")) else None,
+    }
+    if key := config.get("sse_customer_key_base64"):
+        own_key = {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": base64.b64decode(key)}
+        arguments |= own_key | {f"CopySource{name}": value for name, value in own_key.items()}
+    else:
+        arguments["ServerSideEncryption"] = config.get("server_side_encryption")
+    if "sse_bucket_key_enabled" in config:
+        arguments["BucketKeyEnabled"] = _is_on(config["sse_bucket_key_enabled"])
+    return {name: value for name, value in arguments.items() if value not in (None, "")}
+
+
+def _is_on(value: object) -> bool:
+    """As obstore reads it."""
+    return str(value).lower() in ("true", "1", "on", "yes", "y", "requester")

@@ -1,3 +1,4 @@
+import base64
 import subprocess
 import sys
 import traceback
@@ -6,7 +7,7 @@ import pytest
 
 from airflow_xcom_offload.errors import MissingObjectError, SettingsError, StorageError
 from airflow_xcom_offload.stores.location import Location
-from tests.stores.conftest import MIB, fresh, service, store_at
+from tests.stores.conftest import MIB, fresh, noise, service, store_at
 
 FOR_EVER = float("inf")
 
@@ -94,13 +95,65 @@ def test_bucket_in_another_region_is_found(moto, proxied, first, status, code):
     assert (regions[0], set(regions[1:])) == ("us-east-1", {"eu-north-1"})
 
 
-def test_object_too_large_for_one_copy_request_is_still_copied(moto, proxied):
-    proxy, behind = proxied(moto)
-    store = store_at(fresh(behind))
-    upload(store, "a", 9)
-    proxy.inject("status", status=400, code="InvalidRequest")
+@pytest.fixture
+def too_large(proxied, monkeypatch):
+    """Store an object as ``a`` that the server will refuse to copy in one request."""
+    monkeypatch.setattr("airflow_xcom_offload.stores.s3_recovery._COPIED_PART_SIZE", 5 * MIB)
+
+    def store_it(server, **options):
+        proxy, behind = proxied(server)
+        store = store_at(fresh(behind), **options)
+        store.put("a", noise(11 * MIB))
+        proxy.reset_counts()
+        proxy.inject("status", status=400, code="InvalidRequest")
+        return proxy, store
+
+    return store_it
+
+
+@pytest.mark.parametrize("name", ["moto", service("ceph")])
+def test_object_too_large_for_one_copy_request_is_copied_by_the_server_in_parts(request, too_large, name):
+    proxy, store = too_large(request.getfixturevalue(name))
     store.copy("a", "b")
-    assert store.size("b") == 9 * MIB
+    assert sum("partNumber" in request.target for request in proxy.requests) == 3
+    assert sum(proxy.bytes.values()) < 10_000
+    assert store.read("b", 0, 12 * MIB) == noise(11 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("options", "header"),
+    [
+        ({"sse_kms_key_id": "the-key"}, "x-amz-server-side-encryption-aws-kms-key-id"),
+        ({"sse_kms_key_id": "k", "sse_bucket_key_enabled": True}, "x-amz-server-side-encryption-bucket-key-enabled"),
+        ({"server_side_encryption": "AES256"}, "x-amz-server-side-encryption"),
+        (
+            {"sse_customer_key_base64": base64.b64encode(noise(32)).decode()},
+            "x-amz-server-side-encryption-customer-key",
+        ),
+        ({"request_payer": True}, "x-amz-request-payer"),
+    ],
+)
+def test_copy_in_parts_keeps_the_options(moto, too_large, options, header):
+    proxy, store = too_large(moto, **options)
+    store.copy("a", "b")
+    in_one, in_parts = proxy.requests[0], next(request for request in proxy.requests if "uploads" in request.target)
+    assert in_parts.headers[header].lower() == in_one.headers[header].lower()
+
+
+def test_failed_copy_in_parts_is_aborted(moto, too_large):
+    proxy, store = too_large(moto)
+    proxy.inject("status", on="partNumber=2", status=403, code="AccessDenied")
+    with pytest.raises(StorageError, match=r"Cannot copy .*access was denied"):
+        store.copy("a", "b")
+    unfinished = moto.boto3_client().list_multipart_uploads(Bucket=moto.bucket, Prefix=store.location.prefix)
+    assert (unfinished.get("Uploads", []), [entry.key for entry in store.list()]) == ([], ["a"])
+
+
+def test_server_that_cannot_copy_is_sent_the_object_again(moto, too_large):
+    proxy, store = too_large(moto)
+    proxy.inject("status", on="uploads", status=400, code="NotImplemented")
+    store.copy("a", "b")
+    assert store.read("b", 0, 12 * MIB) == noise(11 * MIB)
 
 
 def test_many_objects_are_deleted_a_thousand_a_request(moto, proxied):
