@@ -12,7 +12,7 @@ import msgspec
 
 from airflow_xcom_offload.codecs import classes, conversions, registry
 from airflow_xcom_offload.codecs.conversions import EXACT, Rules
-from airflow_xcom_offload.codecs.values.plain import plain_levels
+from airflow_xcom_offload.codecs.values.plain import OverBudget, plain_levels
 from airflow_xcom_offload.compat import serde
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -58,7 +58,13 @@ def stock_row(value: Any, rules: Rules, limit: float) -> Any:
 
 def _is_its_own_row(value: Any, rules: Rules, limit: float) -> bool:
     """The fast path for plain JSON. Any doubt is left to the walk."""
-    levels = plain_levels([value], rules, min(limit / 3, _MOST_AT_ONCE))
+    most_that_fit = limit / 3
+    try:
+        levels = plain_levels([value], rules, min(most_that_fit, _MOST_AT_ONCE))
+    except OverBudget:
+        if most_that_fit < _MOST_AT_ONCE:
+            raise TooLarge from None
+        return False
     if levels is None:
         return False
     items = list(chain.from_iterable(levels))

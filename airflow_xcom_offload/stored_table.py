@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import Sink, Source, Tabular
@@ -52,8 +53,7 @@ def open_table(source: Source, *, embedded: bool) -> TableFile:
     return tables.open_embedded(source.read(0, source.size)) if embedded else tables.open_parquet(source)
 
 
-@dataclass
-class Holding:
+class Holding(Struct):
     """A table's bytes, and who owns them."""
 
     source: Source

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 Buffer = bytes | bytearray | memoryview
 
@@ -28,8 +29,7 @@ class Codec(Protocol):
         """Rebuild the value from its state."""
 
 
-@dataclass(frozen=True)
-class FunctionCodec:
+class FunctionCodec(Struct, frozen=True):
     """A codec made of two functions."""
 
     types: tuple[type, ...]
@@ -37,16 +37,14 @@ class FunctionCodec:
     decode: Callable[[Any], Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Opaque:
+class Opaque(Struct, frozen=True, eq=False):
     """Stands in for a value of a user's class or codec where their code must not run. Hashable, to serve as a key."""
 
     name: str
     state: Any
 
 
-@dataclass(frozen=True)
-class Blob:
+class Blob(Struct, frozen=True):
     """Bytes in a built-in codec's state that are stored and returned without a copy."""
 
     data: Buffer
@@ -71,8 +69,7 @@ class Source(Protocol):
         """Return bytes ``start`` to ``end`` (exclusive). A long range is fetched in parallel."""
 
 
-@dataclass(frozen=True)
-class BytesSource:
+class BytesSource(Struct, frozen=True):
     """A source for bytes that are already in memory."""
 
     data: Buffer

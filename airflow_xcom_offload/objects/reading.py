@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import mmap
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from airflow_xcom_offload.buffers import allocate
 from airflow_xcom_offload.errors import DamagedDataError, MissingObjectError
 from airflow_xcom_offload.keys import SUMS
 from airflow_xcom_offload.objects.checksums import BLOCK, ONE_REQUEST, SUM_BYTES, StoredObject, block_sum, object_hash
@@ -16,7 +16,6 @@ from airflow_xcom_offload.origin import Origin, naming
 from airflow_xcom_offload.stores.base import Store
 
 _RANGE = 8 * 1024 * 1024
-_HUGE_PAGE = 2 * 1024 * 1024
 #: Neighbouring reads share their edge blocks, so the latest few are kept.
 _KEPT_BLOCKS = 8
 
@@ -54,7 +53,7 @@ class ObjectReader:
         first, last = start // BLOCK, (end - 1) // BLOCK
         low, high = first * BLOCK, min((last + 1) * BLOCK, self.size)
         # The spare byte shows whether the object has grown.
-        buffer = _allocate(high - low + 1)
+        buffer = allocate(high - low + 1)
         missing_from, missing_to = low, high
         if (block := self._kept.get(first)) is not None:
             buffer[: len(block)] = block
@@ -127,13 +126,3 @@ class ObjectReader:
 
 def _size_problem(found: int, written: int) -> str:
     return f"is {'truncated to less' if found < written else 'longer'} than the {written:,} bytes that were written"
-
-
-def _allocate(size: int) -> memoryview:
-    """Return a fresh buffer. Faulting it in 4 KiB at a time would take longer than reading a local file into it."""
-    if size < 2 * _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return memoryview(bytearray(size))
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(memory)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from airflow_xcom_offload.errors import SettingsError
 
@@ -34,8 +35,7 @@ def is_key(key: str) -> bool:
     return not _UNPRINTABLE.search(key) and "\\" not in key and {"", ".", ".."}.isdisjoint(key.split("/"))
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(Struct, frozen=True):
     #: One spelling for each kind of store: ``file``, ``s3``, ``gs``, ``abfs``, or another fsspec protocol.
     scheme: str
     #: The bucket, container or host; empty on local disk. On Azure it may be ``container@account-host``.

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.errors import SettingsError
 
 RETRIES = 7
 
 
-@dataclass(frozen=True)
-class Patience:
+class Patience(Struct, frozen=True):
     #: Seconds of silence after which a request is tried again. The pauses between tries follow from it.
     timeout: float
 

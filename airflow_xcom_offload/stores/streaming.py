@@ -11,8 +11,8 @@ from airflow_xcom_offload.stores.base import Buffer, Upload
 
 #: An object up to this size is sent in one request.
 SINGLE_REQUEST_SIZE = 8 << 20
-#: The most that the sender is handed at a time.
-_BATCH_SIZE = 4 << 20
+#: The sender is handed pieces of at most this size, once they add up to a batch.
+_PIECE_SIZE, _BATCH_SIZE = 4 << 20, 2 << 20
 #: Shorter writes are gathered by copying, so that a million of them are not a million buffers.
 _SMALL_WRITE = 16 << 10
 
@@ -32,8 +32,8 @@ class StreamedUpload(Upload):
 
     def write(self, data: Buffer) -> None:
         view = memoryview(data)
-        for start in range(0, view.nbytes, _BATCH_SIZE):
-            piece = view.cast("B")[start : start + _BATCH_SIZE]
+        for start in range(0, view.nbytes, _PIECE_SIZE):
+            piece = view.cast("B")[start : start + _PIECE_SIZE]
             if len(piece) >= _SMALL_WRITE:
                 self._pieces.append(piece)
             elif self._pieces and isinstance(gathered := self._pieces[-1], bytearray):

@@ -254,3 +254,12 @@ def test_generated_values_match_the_stock_backend(value, folder, configure):
     assert push(value) == stock_row
     configure(threshold=0)
     assert_same(round_trip(value), pull(stock_row, backend=StockXCom))
+
+
+def test_zstandard_without_its_batch_call_stores_the_same_bytes(folder, monkeypatch):
+    value = [f"key-{number}" for number in range(100_000)]
+    in_batches = push(value)
+    monkeypatch.setattr("zstandard.backend_features", set())
+    one_by_one = push(value)
+    assert one_by_one["__data__"]["hash"] == in_batches["__data__"]["hash"]
+    assert pull(one_by_one) == value

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import registry
@@ -22,8 +22,7 @@ from airflow_xcom_offload.errors import OffloadError
 Rows = range | NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """What a table codec's ``decode`` receives: all of a stored table, or some columns and rows of it."""
 
     header: Header

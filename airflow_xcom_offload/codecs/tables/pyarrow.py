@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_ipc, join, to_ipc

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
@@ -14,8 +14,7 @@ from airflow_xcom_offload.codecs.tables.arrays import is_in_nanoseconds, make_ta
 from airflow_xcom_offload.codecs.tables.header import MARK, Header
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     """Arrow data that is made a few rows at a time, so that a push never holds a second copy of the table."""
 
     type: pa.DataType

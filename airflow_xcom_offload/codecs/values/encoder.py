@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.msgpack import Ext
 
 from airflow_xcom_offload.codecs import classes, conversions, registry
@@ -43,8 +42,7 @@ class Outlet(Protocol):
         """Return None if the table should be embedded."""
 
 
-@dataclass
-class Reduced:
+class Reduced(Struct):
     """A value that its codec has turned into state."""
 
     codec: str

@@ -22,18 +22,22 @@ _CONTAINERS_AS_JSON = _CONTAINERS | {tuple}
 _RESERVED = [encode(key) for key in RESERVED_KEYS]
 
 
+class OverBudget(Exception):
+    pass
+
+
 def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
     """Return the items as an array, and whether each one is a tuple; or None if they need a closer look.
 
     msgspec would write a tuple, set, UUID or dataclass as something else without a word, hence the check.
     """
     rows = not rules.as_json and type(items[0]) is tuple and set(map(type, items)) == {tuple}
-    levels = plain_levels(list(chain.from_iterable(items)) if rows else items, rules)
-    if levels is None:
-        return None
     try:
+        levels = plain_levels(list(chain.from_iterable(items)) if rows else items, rules)
+        if levels is None:
+            return None
         data = encode(items)
-    except (OverflowError, UnicodeEncodeError, msgspec.EncodeError):
+    except (OverBudget, OverflowError, UnicodeEncodeError, msgspec.EncodeError):
         return None
     if len(levels) > 1 and rules.refuses_reserved_keys and b"_" in data and any(key in data for key in _RESERVED):
         return None
@@ -41,22 +45,30 @@ def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
 
 
 def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> list[list[Any]] | None:
-    """Return the items, their children and so on, if all are JSON's own types and all keys are text."""
+    """Return the items, their children and so on, if all are JSON's own types and all keys are text.
+
+    Raises ``OverBudget`` if the containers hold more elements than ``budget``.
+    """
     levels, stride = [items], 1
     allowed = _CONTAINERS_AS_JSON if rules.as_json else _CONTAINERS
     while len(levels) <= _DEPTH:
-        # The fields of records repeat, and a field that is always a scalar is passed over without a Python loop.
-        fields = (levels[-1][start::stride] for start in range(stride))
-        mixed = (field for field in fields if not _SCALARS.issuperset(map(type, field)))
-        containers = [item for field in mixed for item in field if type(item) not in _SCALARS]
+        containers: list[Any] = []
+        # The fields of records repeat, and only one that mixes scalars with containers needs a Python loop.
+        for start in range(stride):
+            field = levels[-1][start::stride] if stride > 1 else levels[-1]
+            kinds = set(map(type, field))
+            if kinds <= allowed:
+                containers += field
+            elif not kinds <= _SCALARS:
+                if not kinds - _SCALARS <= allowed:
+                    return None
+                containers += [item for item in field if type(item) in allowed]
         if not containers:
             return levels
-        if not allowed.issuperset(map(type, containers)):
-            return None
         size = sum(map(len, containers))
         budget -= size
         if budget < 0:
-            return None
+            raise OverBudget
         width = len(containers[0])
         stride = width if 0 < width <= len(containers) and size == width * len(containers) else 1
         # CPython leaves out a dict's keys only when all are exactly ``str``, so the count checks them too.

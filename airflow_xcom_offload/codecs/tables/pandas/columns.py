@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, slots, validity

@@ -43,6 +43,9 @@ class ParquetTable(TableFile):
         )
         self._metadata = reader.metadata
         self._stored_types = reader.schema_arrow.types
+        # Arrow's own pool is quicker, but buffers that grow, as those for text do, leave 50 MB unused in it.
+        is_fixed_width = all(map(pa.types.is_primitive, self._stored_types))
+        self._memory = pa.default_memory_pool() if is_fixed_width else pa.system_memory_pool()
         self._first_leaf = [0, *accumulate(map(_count_leaves, self._stored_types))]
         self._dictionary = _dictionary_reader(source, self._manifest)
         self._left_as_stored: set[int] = set()
@@ -98,7 +101,7 @@ class ParquetTable(TableFile):
         group = self._manifest.row_groups[number]
         wanted = sorted(set(positions))
         if file is not None:
-            reader = ParquetReader(pa.system_memory_pool())  # Arrow's own pool would add 50 MB to the peak.
+            reader = ParquetReader(self._memory)
             reader.open(file, metadata=self._metadata, pre_buffer=False)
             stored = dict(zip(wanted, reader.read_row_group(number, leaves, use_threads=False).columns, strict=True))
             file.close()

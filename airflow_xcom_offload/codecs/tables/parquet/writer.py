@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyarrow._parquet import ParquetWriter
 
-from airflow_xcom_offload.codecs.contract import Sink
+from airflow_xcom_offload.buffers import HUGE_PAGE, allocate
+from airflow_xcom_offload.codecs.contract import Buffer, Sink
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, binary_array, chunks_of
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.parquet import footer, manifest, types
@@ -129,24 +130,25 @@ class _Layout:
         return pa.chunked_array(lowered)
 
 
-def _encode(group: _Group) -> tuple[int, _Runs, pa.Buffer]:
+def _encode(group: _Group) -> tuple[int, _Runs, Buffer]:
     """Make a whole Parquet file of one row group."""
     table = group.table
     # A stream that grows takes twice the time and memory, so it is kept for the rare group that outgrows its room.
-    size = target_bytes(table.num_columns) * 3 // 2 + 1024 * table.num_columns
-    room = pa.allocate_buffer(size)
+    room = allocate(target_bytes(table.num_columns) * 3 // 2 + 1024 * table.num_columns)
     with suppress(pa.ArrowException, OSError):
-        stream = pa.FixedSizeBufferWriter(room)
+        stream = pa.FixedSizeBufferWriter(pa.py_buffer(room))
         _write_group(group, stream)
-        written = room.slice(0, stream.tell())
-        # The sink may hold on to many small groups, and each would keep its whole room.
-        return table.num_rows, group.runs, written if 6 * len(written) > size else pa.py_buffer(bytes(written))
+        written = room[: stream.tell()]
+        if len(written) <= HUGE_PAGE:  # The sink may hold on to many small groups, and each would keep a whole page.
+            return table.num_rows, group.runs, bytes(written)
+        pa.default_memory_pool().release_unused()  # Or the encoders' scratch space grows to 50 MB.
+        return table.num_rows, group.runs, written
     stream = pa.BufferOutputStream()
     try:
         _write_group(group, stream)
     except (pa.ArrowInvalid, pa.ArrowCapacityError, OSError) as error:  # Parquet's own errors are OSError.
         raise UnsupportedValueError(f"Parquet cannot hold this table ({error}). Split cells over 2 GiB.") from error
-    return table.num_rows, group.runs, stream.getvalue()
+    return table.num_rows, group.runs, memoryview(stream.getvalue())
 
 
 def _write_group(group: _Group, stream: pa.NativeFile) -> None:
@@ -175,7 +177,7 @@ class _File:
         self._last_used: dict[tuple[int, int], tuple[pa.Array, int]] = {}
         sink.write(footer.MAGIC)
 
-    def append(self, rows: int, used: _Runs, data: pa.Buffer) -> None:
+    def append(self, rows: int, used: _Runs, data: Buffer) -> None:
         pages, own_footer = footer.split(memoryview(data).cast("B"))
         self._sink.write(pages)
         if self._first_footer:
