@@ -5,15 +5,15 @@ from __future__ import annotations
 import datetime as dt
 import json
 import time
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from airflow_xcom_offload.codecs import classes, conversions, registry
 from airflow_xcom_offload.codecs.conversions import EXACT, Rules
-from airflow_xcom_offload.codecs.values.plain import OverBudget, plain_levels
-from airflow_xcom_offload.compat import serde
+from airflow_xcom_offload.codecs.values.plain import Field, OverBudget, plain_fields
+from airflow_xcom_offload.compat import rows, serde
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -22,7 +22,7 @@ _MAX_DEPTH = 31
 #: From here on, JSON spells a float with an exponent and JSONB returns an int.
 _MAX_FLOAT = 1e16
 _MOST_AT_ONCE = 200_000
-_NUMBERS = (int, float)
+_NUMBERS, _TEXT = frozenset({int, float}), frozenset({str})
 _compact_json = msgspec.json.Encoder().encode
 _COLLECTIONS = {kind: f"builtins.{kind.__name__}" for kind in (tuple, set, frozenset)}
 #: Airflow has serializers for some scalars of these families, and we check that each value survives.
@@ -60,34 +60,42 @@ def _is_its_own_row(value: Any, rules: Rules, limit: float) -> bool:
     """The fast path for plain JSON. Any doubt is left to the walk."""
     most_that_fit = limit / 3
     try:
-        levels = plain_levels([value], rules, min(most_that_fit, _MOST_AT_ONCE))
+        fields = plain_fields([value], rules, min(most_that_fit, _MOST_AT_ONCE))
     except OverBudget:
         if most_that_fit < _MOST_AT_ONCE:
             raise TooLarge from None
         return False
-    if levels is None:
+    if fields is None:
         return False
-    items = list(chain.from_iterable(levels))
-    if sum([len(item) for item in items if type(item) is str]) > limit:
+    if _total(len, _TEXT, fields) > limit:
         raise TooLarge
     try:
         # A NaN fails this comparison too.
-        if not sum([abs(item) for item in items if type(item) in _NUMBERS]) < _MAX_FLOAT:
+        if not _total(abs, _NUMBERS, fields) < _MAX_FLOAT:
             return False
         compact = _compact_json(value)
     except (OverflowError, UnicodeEncodeError):
         return False
     # Searching for one byte is many times quicker than for several.
-    if (b"\\" in compact and b"\\u0000" in compact) or (b"_" in compact and b'"__' in compact):
+    if (b"\\" in compact and b"\\u0000" in compact) or rows.may_hold_envelopes(compact):
         return False
     if len(compact) > limit:
         raise TooLarge
     # Databases are sent JSON with spaces, two-digit exponents, and escapes for all but printable ASCII.
-    if compact.isascii() and b"\x7f" not in compact and len(compact) + 4 * len(items) <= limit:
+    elements = sum([len(field) for _, field in fields])
+    if compact.isascii() and b"\x7f" not in compact and len(compact) + 4 * elements <= limit:
         return True
     if len(json.dumps(value, check_circular=False)) > limit:
         raise TooLarge
     return True
+
+
+def _total(measure: Callable[[Any], float], wanted: frozenset[type], fields: list[Field]) -> float:
+    total: float = 0
+    for kinds, field in fields:
+        if not kinds.isdisjoint(wanted):
+            total += sum(map(measure, field if kinds <= wanted else [item for item in field if type(item) in wanted]))
+    return total
 
 
 class _Walk:

@@ -15,7 +15,7 @@ LARGE = {"rows": list(range(50_000)), "tags": {"a"}}
 
 
 def test_stock_rows_read_as_before():
-    for value in AS_AIRFLOW.values():
+    for value in [*AS_AIRFLOW.values(), [-19_920_703_760_034_875_911]]:
         row = push(value, backend=StockXCom)
         assert_same(pull(row), pull(row, backend=StockXCom))
 

@@ -26,7 +26,8 @@ def as_stored(row: Any) -> Any:
         return row
     text = json.dumps(row, check_circular=False)
     for original, escaped in _MIGRATION_ESCAPES.items():
-        text = text.replace(original, escaped)
+        if original[0] in text:  # Searching for one character is many times quicker.
+            text = text.replace(original, escaped)
     return text.encode()
 
 
@@ -34,14 +35,19 @@ def peek(stored: Any) -> Any:
     """Return a stored row as plain JSON, with its envelopes unopened; None if it is a pickle."""
     if not isinstance(stored, bytes | memoryview):
         return stored
+    # Not msgspec: some of its releases wrap around integers of 20 digits.
     return None if stored[:1] == _PICKLE else json.loads(bytes(stored))
 
 
 def stock_value(result: Any, row: Any) -> Any:
     """Return what stock Airflow reads from a row, given what ``peek`` made of it."""
-    if AIRFLOW_2 and row is not None and isinstance(result.value, bytes) and b'"__' not in result.value:
+    if AIRFLOW_2 and row is not None and isinstance(result.value, bytes) and not may_hold_envelopes(result.value):
         return row
     return stock_backend().deserialize_value(result)
+
+
+def may_hold_envelopes(text: bytes) -> bool:
+    return b"_" in text and b'"__' in text
 
 
 def stored_value_for_purge(xcom: Any, session: Any) -> Any:

@@ -21,6 +21,9 @@ _CONTAINERS = frozenset({list, dict})
 _CONTAINERS_AS_JSON = _CONTAINERS | {tuple}
 _RESERVED = [encode(key) for key in RESERVED_KEYS]
 
+#: Some elements of a value, after the types that they have.
+Field = tuple[set[type], list[Any]]
+
 
 class OverBudget(Exception):
     pass
@@ -33,30 +36,33 @@ def encode_plain(items: list[Any], rules: Rules) -> tuple[bytes, bool] | None:
     """
     rows = not rules.as_json and type(items[0]) is tuple and set(map(type, items)) == {tuple}
     try:
-        levels = plain_levels(list(chain.from_iterable(items)) if rows else items, rules)
-        if levels is None:
+        fields = plain_fields(list(chain.from_iterable(items)) if rows else items, rules)
+        if fields is None:
             return None
         data = encode(items)
     except (OverBudget, OverflowError, UnicodeEncodeError, msgspec.EncodeError):
         return None
-    if len(levels) > 1 and rules.refuses_reserved_keys and b"_" in data and any(key in data for key in _RESERVED):
+    has_keys = any(dict in kinds for kinds, _ in fields)
+    if has_keys and rules.refuses_reserved_keys and b"_" in data and any(key in data for key in _RESERVED):
         return None
     return data, rows
 
 
-def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> list[list[Any]] | None:
+def plain_fields(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> list[Field] | None:
     """Return the items, their children and so on, if all are JSON's own types and all keys are text.
 
     Raises ``OverBudget`` if the containers hold more elements than ``budget``.
     """
-    levels, stride = [items], 1
+    fields: list[Field] = []
+    level, stride = items, 1
     allowed = _CONTAINERS_AS_JSON if rules.as_json else _CONTAINERS
-    while len(levels) <= _DEPTH:
+    for _ in range(_DEPTH):
         containers: list[Any] = []
         # The fields of records repeat, and only one that mixes scalars with containers needs a Python loop.
         for start in range(stride):
-            field = levels[-1][start::stride] if stride > 1 else levels[-1]
+            field = level[start::stride] if stride > 1 else level
             kinds = set(map(type, field))
+            fields.append((kinds, field))
             if kinds <= allowed:
                 containers += field
             elif not kinds <= _SCALARS:
@@ -64,7 +70,7 @@ def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> l
                     return None
                 containers += [item for item in field if type(item) in allowed]
         if not containers:
-            return levels
+            return fields
         size = sum(map(len, containers))
         budget -= size
         if budget < 0:
@@ -72,7 +78,7 @@ def plain_levels(items: list[Any], rules: Rules, budget: float = _ELEMENTS) -> l
         width = len(containers[0])
         stride = width if 0 < width <= len(containers) and size == width * len(containers) else 1
         # CPython leaves out a dict's keys only when all are exactly ``str``, so the count checks them too.
-        levels.append(gc.get_referents(*containers))
-        if len(levels[-1]) != size:
+        level = gc.get_referents(*containers)
+        if len(level) != size:
             return None
     return None
