@@ -1,6 +1,7 @@
 """One push and one pull by each contender, timed from before its first import."""
 
 import json
+import os
 import pickle
 import statistics
 import uuid
@@ -10,13 +11,13 @@ from types import SimpleNamespace
 
 from benchmarks.processes import in_new_process, measured, scratch
 
-OURS, COMMON_IO, COMMON_IO_ZSTD, BY_HAND = "offload", "common.io", "common.io + zstd", "to_parquet"
-_RUN_ONCE_SECONDS = 15
+# lz4 is the compression that costs common.io least: with zstd it takes up to ten times as long.
+OURS, COMMON_IO, COMMON_IO_LZ4, BY_HAND = "offload", "common.io", "common.io + lz4", "to_parquet"
 BACKENDS = {
     OURS: "airflow_xcom_offload.OffloadXCom",
     COMMON_IO: "airflow.providers.common.io.xcom.backend.XComObjectStorageBackend",
 }
-BACKENDS[COMMON_IO_ZSTD] = BACKENDS[COMMON_IO]
+BACKENDS[COMMON_IO_LZ4] = BACKENDS[COMMON_IO]
 
 
 @dataclass
@@ -50,8 +51,7 @@ def compare(contenders, target, file, repeats):
     runs = {contender: [] for contender in contenders}
     for _ in range(repeats):
         for contender in contenders:
-            if not any(result is None or result.seconds > _RUN_ONCE_SECONDS for result in runs[contender]):
-                runs[contender].append(_round_trip(contender, target, file))
+            runs[contender].append(_round_trip(contender, target, file))
     return {contender: None if None in results else _median(results) for contender, results in runs.items()}
 
 
@@ -60,7 +60,7 @@ def settings_for(contender, path):
         "AIRFLOW__XCOM_OFFLOAD__PATH": path,
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": "" if contender == OURS else path,
         "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": str(60 * 1024),
-        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_COMPRESSION": "zstd" if contender == COMMON_IO_ZSTD else "",
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_COMPRESSION": "lz4" if contender == COMMON_IO_LZ4 else "",
     }
 
 
@@ -77,11 +77,11 @@ def _round_trip(contender, target, file):
         env["STORAGE_EMULATOR_HOST"] = server.endpoint
     if target.proxy:
         target.proxy.reset_counts()
-    pushed = in_new_process(_push, contender, file, path, env=env)
+    pushed = in_new_process(_push, contender, file, path, server, env=env)
     if pushed is None:
         return None
     row, length, push = pushed
-    pull = in_new_process(_pull, contender, row, length, env=env)
+    pull = in_new_process(_pull, contender, row, length, server, env=env)
     requests = len(target.proxy.requests) if target.proxy else None
     stored = in_new_process(_weigh_and_delete, path, env=env)
     return Result(push.seconds + pull.seconds, push.memory, pull.memory, stored, requests)
@@ -96,21 +96,21 @@ def _backend(contender):
     return getattr(import_module(module), name)
 
 
-def _path(url):
-    from airflow.sdk import ObjectStoragePath
+def _storage_options(server):
+    """By hand, pandas is given the keys, which spares it Airflow's connection and providers."""
+    return server and {"key": server.access_key, "secret": server.secret_key, "endpoint_url": server.endpoint}
 
-    return ObjectStoragePath(url)
 
-
-def _push(contender, file, path):
+def _push(contender, file, path, server):
     with file.open("rb") as opened:
         value = pickle.load(opened)
     with measured() as cost:
         if contender == BY_HAND:
-            row = f"{path}/frame.parquet"
-            _path(path).mkdir(parents=True, exist_ok=True)
-            with _path(row).open("wb") as opened:
-                value.to_parquet(opened)
+            folder = path.replace(f"{server.conn_id}@", "") if server else path.removeprefix("file://")
+            if not server:
+                os.mkdir(folder)
+            row = f"{folder}/frame.parquet"
+            value.to_parquet(row, storage_options=_storage_options(server))
         else:
             coordinates = {
                 "key": "return_value",
@@ -128,12 +128,11 @@ def _push(contender, file, path):
     return json.dumps(row), len(value), cost
 
 
-def _pull(contender, row, length):
+def _pull(contender, row, length, server):
     row = json.loads(row)
     with measured() as cost:
         if contender == BY_HAND:
-            with _path(row).open("rb") as opened:
-                value = import_module("pandas").read_parquet(opened)
+            value = import_module("pandas").read_parquet(row, storage_options=_storage_options(server))
         else:
             value = _backend(contender).deserialize_value(SimpleNamespace(value=row))
         # The collector's first look at a new value is part of the price, whenever it comes.

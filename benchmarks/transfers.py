@@ -4,7 +4,7 @@ import statistics
 from contextlib import contextmanager
 
 from benchmarks import chart, workloads
-from benchmarks.contenders import BY_HAND, COMMON_IO, COMMON_IO_ZSTD, OURS, Target, compare, saved
+from benchmarks.contenders import BY_HAND, COMMON_IO, COMMON_IO_LZ4, OURS, Target, compare, saved
 from benchmarks.report import megabytes, seconds, table, times
 from tests.support.proxy import Proxy
 from tests.support.storage_servers import azurite_server, ceph_server, gcs_server
@@ -28,14 +28,14 @@ def headline(options):
         for store in options.stores or (LOCAL, LOOPBACK, NETWORK):
             with _target(store) as target:
                 for name in options.only or workloads.HEADLINE:
-                    others = [COMMON_IO, COMMON_IO_ZSTD, *([BY_HAND] if name.endswith("frame") else [])]
+                    others = [COMMON_IO, COMMON_IO_LZ4, *([BY_HAND] if name.endswith("frame") else [])]
                     contenders = [OURS, COMMON_IO] if options.quick else [OURS, *others]
                     found = compare(contenders, target, saved(options.workloads, name), options.repeats)
                     results[store, name] = found
                     cells = [f"{seconds(found[c])} ({times(found[OURS], found[c])})" for c in contenders[1:]]
                     yield [store, f"`{name}`", seconds(found[OURS]), *cells, *[""] * (3 - len(cells))]
 
-    table("Seconds for push plus pull", ["Store", "Value", OURS, COMMON_IO, COMMON_IO_ZSTD, BY_HAND], rows())
+    table("Seconds for push plus pull", ["Store", "Value", OURS, COMMON_IO, COMMON_IO_LZ4, BY_HAND], rows())
     speedups = {cell: found[COMMON_IO].seconds / found[OURS].seconds for cell, found in results.items()}
     if goal := [speedup for (store, _), speedup in speedups.items() if store != NETWORK]:
         print(f"\nGeometric mean over common.io, {len(goal)} cells: {statistics.geometric_mean(goal):.1f}×")
