@@ -65,6 +65,11 @@ def folders_of(dag_id: str, run_id: str, task_id: str) -> tuple[str, str, str]:
     return _folder(dag_id, _MAX_ID), _folder(run_id, _MAX_ID), _folder(task_id, _MAX_TASK_ID)
 
 
+def caseless(*folders: str) -> str:
+    """A path to compare by, since some file systems ignore case."""
+    return "/".join(folders).lower()
+
+
 def is_our_folder(folder: str) -> bool:
     """Whether we could have made this folder, on the way to an object."""
     return _OUR_FOLDER.fullmatch(folder) is not None

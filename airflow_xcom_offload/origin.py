@@ -19,9 +19,12 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         if not self.dag_id:
             return f"XCom {self.key!r}" if self.key else "A table"
-        index = f"[{self.map_index}]" if self.map_index >= 0 else ""
         what = f"XCom {self.key!r}" if self.key else "A table"
-        return f"{what} of {self.dag_id}.{self.task_id}{index} (run {self.run_id})"
+        return f"{what} of {self.dag_id}.{self.task} (run {self.run_id})"
+
+    @property
+    def task(self) -> str:
+        return self.task_id + (f"[{self.map_index}]" if self.map_index >= 0 else "")
 
     @property
     def remedy(self) -> str:

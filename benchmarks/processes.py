@@ -16,9 +16,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from tests.support.isolation import isolate
+
 # Airflow forks a task from its supervisor, and the DAG file then imports pandas.
 _PRELOADED = ["airflow", "airflow.sdk.execution_time.supervisor", "airflow.sdk.execution_time.task_runner", "pandas"]
-_CLOSED_PORT = "http://127.0.0.1:9"
 
 
 @cache
@@ -26,20 +27,7 @@ def scratch():
     """Return a temporary folder, and keep Airflow and every cloud client away from the machine's own settings."""
     folder = Path(tempfile.mkdtemp(prefix="xcom-offload-bench-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_"))]:
-        del os.environ[name]
-    os.environ.update(
-        AIRFLOW_HOME=str(folder / "home"),
-        AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_ENDPOINT_URL=_CLOSED_PORT,
-        NO_GCE_CHECK="true",
-        GCSFS_NO_TELEMETRY="1",
-        STORAGE_EMULATOR_HOST=_CLOSED_PORT,
-        PYTHONWARNINGS="ignore",
-    )
+    isolate(AIRFLOW_HOME=str(folder / "home"), AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", PYTHONWARNINGS="ignore")
     # An installed package has its bytecode; a checkout may not.
     compileall.compile_dir(find_spec("airflow_xcom_offload").submodule_search_locations[0], quiet=1)
     return folder

@@ -6,7 +6,7 @@ import airflow_xcom_offload
 PACKAGE = Path(airflow_xcom_offload.__file__).parent
 #: A module may import only from its own group and from those above it.
 LAYERS = [
-    "__init__ errors sizes buffers options origin keys",
+    "__init__ errors sizes printable buffers options origin keys",
     "compat",
     "stores",
     "codecs",

@@ -12,7 +12,7 @@ from airflow_xcom_offload.cleanup.tally import Track, untracked
 from airflow_xcom_offload.compat import runs, xcom_tables
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import UnknownVersionError
-from airflow_xcom_offload.keys import folders_of
+from airflow_xcom_offload.keys import caseless, folders_of
 
 
 class RowJudge:
@@ -41,7 +41,7 @@ class RowJudge:
 
     def _needed(self, pushes: list[Push], rows: Iterable[XComRow]) -> dict[Push, Kept]:
         """The order matters: a run that has finished has its rows, and ``db clean`` archives before it deletes."""
-        unfinished = {_run_folder(*folders_of(*run, "")[:2]) for run in runs.unfinished()}
+        unfinished = {caseless(*folders_of(*run, "")[:2]) for run in runs.unfinished()}
         for row in rows:
             try:
                 self._live.read(row.data, row.origin)
@@ -57,7 +57,7 @@ class RowJudge:
                 needed[push] = Kept.ARCHIVED
             elif self._live.may_own(push) or self._archived.may_own(push):
                 needed[push] = Kept.UNREADABLE_ROW
-            elif _run_folder(push.write.dag, push.write.run) in unfinished:
+            elif caseless(push.write.dag, push.write.run) in unfinished:
                 needed[push] = Kept.UNFINISHED_RUN
         return needed
 
@@ -74,7 +74,3 @@ class RowJudge:
 
 def _every_row() -> Iterable[XComRow]:
     return xcom_tables.find(marks=MARKS, earlier_attempts=True, ordered=False)
-
-
-def _run_folder(dag: str, run: str) -> str:
-    return f"{dag}/{run}".lower()  # Some file systems ignore case.

@@ -41,19 +41,15 @@ class Mentions:
         if _ROW_CLASS in data and not _is_readable(data):
             # It may have lost some of its ids, and all that it could own lies in its task's folder.
             self.unreadable_rows += 1
-            self._doubtful_folders.update(_task_folder(write[1:4]) for write in writes)
+            self._doubtful_folders.update(keys.caseless(*write[1:4]) for write in writes)
             if origin:
-                self._doubtful_folders.add(_task_folder(keys.folders_of(*origin[:3])))
+                self._doubtful_folders.add(keys.caseless(*keys.folders_of(*origin[:3])))
 
     def names(self, push: Push) -> bool:
         return push.write.id in self._ids and not push.is_temporary
 
     def may_own(self, push: Push) -> bool:
-        return _task_folder(push.write[1:4]) in self._doubtful_folders
-
-
-def _task_folder(names: Iterable[str]) -> str:
-    return "/".join(names).lower()  # Some file systems ignore case.
+        return keys.caseless(*push.write[1:4]) in self._doubtful_folders
 
 
 def _is_readable(data: bytes) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow_xcom_offload import reference
 from airflow_xcom_offload.cli.definition import Exit
-from airflow_xcom_offload.cli.output import Output, minute, moment, task_of
+from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.compat import database, xcom_tables
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import InvalidRowError
@@ -56,4 +56,4 @@ def _described(row: XComRow, ours: Reference | None) -> dict[str, Any]:
 def _cells(row: XComRow, ours: Reference | None) -> list[str]:
     origin = row.origin
     summary = (ours.summary if ours else _UNREADABLE) + ("" if row.current else " (earlier attempt)")
-    return [origin.dag_id, origin.run_id, task_of(origin), origin.key, minute(row.written), summary]
+    return [origin.dag_id, origin.run_id, origin.task, origin.key, minute(row.written), summary]

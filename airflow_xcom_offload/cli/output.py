@@ -13,7 +13,7 @@ import msgspec
 from rich.cells import cell_len
 
 from airflow_xcom_offload.cli.definition import TABLE_LINES
-from airflow_xcom_offload.origin import Origin
+from airflow_xcom_offload.printable import printable
 
 T = TypeVar("T")
 
@@ -92,11 +92,6 @@ class Output:
         self.stream.write(text)
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def moment(time: datetime | float) -> datetime:
     exact = time.astimezone(timezone.utc) if isinstance(time, datetime) else datetime.fromtimestamp(time, timezone.utc)
     return datetime(*exact.timetuple()[:6], tzinfo=timezone.utc)
@@ -104,10 +99,6 @@ def moment(time: datetime | float) -> datetime:
 
 def minute(time: datetime | float) -> str:
     return f"{moment(time):%Y-%m-%d %H:%M}"
-
-
-def task_of(origin: Origin) -> str:
-    return origin.task_id + (f"[{origin.map_index}]" if origin.map_index >= 0 else "")
 
 
 def _json_pieces(data: object) -> Iterator[str]:

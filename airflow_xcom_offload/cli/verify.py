@@ -8,7 +8,7 @@ from airflow_xcom_offload import settings
 from airflow_xcom_offload.cleanup.mentions import MARKS
 from airflow_xcom_offload.cleanup.verify import Problem, Verdict, verify
 from airflow_xcom_offload.cli.definition import Exit
-from airflow_xcom_offload.cli.output import Output, task_of
+from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import database, xcom_tables
 from airflow_xcom_offload.origin import Origin
 from airflow_xcom_offload.sizes import counted
@@ -47,7 +47,7 @@ def _described(problem: Problem) -> dict[str, object]:
 def _print_problems(title: str, problems: list[Problem], args: Namespace, out: Output) -> None:
     def cells(problem: Problem) -> list[str]:
         origin, note = problem.row.origin, "" if problem.row.current else "(earlier attempt) "
-        return [origin.dag_id, origin.run_id, task_of(origin), origin.key, note + problem.reason]
+        return [origin.dag_id, origin.run_id, origin.task, origin.key, note + problem.reason]
 
     if problems:
         out.line(title)
@@ -58,7 +58,7 @@ def _print_problems(title: str, problems: list[Problem], args: Namespace, out: O
 def _print_verdict(verdict: Verdict, lost: int, to_clear: list[Origin], args: Namespace, out: Output) -> None:
     if to_clear:
         out.line("Restore the objects, or clear these tasks to write them again:")
-        out.table(["DAG", "RUN", "TASK"], ([*task[:2], task_of(task)] for task in to_clear), whole=args.all)
+        out.table(["DAG", "RUN", "TASK"], ([*origin[:2], origin.task] for origin in to_clear), whole=args.all)
         out.line()
     if not verdict.rows:
         out.line(f"Nothing to check: no offloaded XComs{' match these ids' if args.dag_id else ''}.")

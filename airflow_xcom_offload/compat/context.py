@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import Any
 
 from airflow_xcom_offload.compat import AIRFLOW_2
+
+
+def in_isolated_task() -> bool:
+    """Whether this is an Airflow 3 task, which reaches Airflow only through the task SDK."""
+    return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
 
 
 def running_task() -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -12,15 +11,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from airflow_xcom_offload.compat.connections import describe
+from airflow_xcom_offload.compat.context import in_isolated_task
 from airflow_xcom_offload.errors import DatabaseError, SettingsError
 
 _PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 _ROWS_AT_ONCE = 500
-
-
-def in_isolated_task() -> bool:
-    """Whether this is an Airflow 3 task, which reaches Airflow only through the task SDK."""
-    return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from airflow_xcom_offload.compat import AIRFLOW_2
+from airflow_xcom_offload.compat.context import in_isolated_task
 
 
 class VariablesUnavailable(Exception):
@@ -35,7 +36,7 @@ def _call(action: Callable[[Any], Any]) -> Any:
 
 
 def _variable_class() -> Any:
-    if hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS"):
+    if in_isolated_task():
         return import_module("airflow.sdk").Variable
     # On Airflow 3, a process with no supervisor has the database only if it has loaded the models.
     if AIRFLOW_2 or "airflow.models.xcom" in sys.modules:

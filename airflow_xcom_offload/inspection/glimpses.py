@@ -8,6 +8,7 @@ from typing import Any
 from airflow_xcom_offload.codecs.contract import Opaque
 from airflow_xcom_offload.inspection.nodes import Items, Node, Pairs, Text, contents
 from airflow_xcom_offload.inspection.scalars import number_text, portable
+from airflow_xcom_offload.printable import printable
 
 _LENGTH = 200
 
@@ -21,15 +22,8 @@ def glimpse(value: Any) -> str | None:
     for piece in [value[: _LENGTH + 1]] if isinstance(value, str) else _pieces(value):
         line += piece
         if len(line) > _LENGTH:
-            return clean(line[:_LENGTH]) + "…"
-    return clean(line)
-
-
-def clean(text: str, keep: str = "") -> str:
-    """Spell out what a terminal would obey, and what cannot be encoded or seen."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+            return printable(line[:_LENGTH]) + "…"
+    return printable(line)
 
 
 def _simple(value: Any) -> Any:

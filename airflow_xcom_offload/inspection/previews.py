@@ -15,7 +15,7 @@ import numpy as np
 from airflow_xcom_offload.codecs.contract import BytesSource, Opaque
 from airflow_xcom_offload.inspection.arrays import Array
 from airflow_xcom_offload.inspection.exports import formats_of
-from airflow_xcom_offload.inspection.glimpses import clean, glimpse
+from airflow_xcom_offload.inspection.glimpses import glimpse
 from airflow_xcom_offload.inspection.nodes import (
     MAX_PIECE,
     Binary,
@@ -29,6 +29,7 @@ from airflow_xcom_offload.inspection.nodes import (
 from airflow_xcom_offload.inspection.opening import open_value
 from airflow_xcom_offload.inspection.tables import Column, Table
 from airflow_xcom_offload.origin import naming
+from airflow_xcom_offload.printable import printable
 from airflow_xcom_offload.sizes import counted, format_shape, format_size
 from airflow_xcom_offload.stored_value import StoredValue
 
@@ -102,7 +103,7 @@ class _Outline:
         elif shown.kind == "text":
             length, start = (value.length, value.pieces[0]) if isinstance(value, Text) else (len(value), value)
             start = start[: _INNER_TEXT if depth else _TEXT]
-            shown.text, shown.more = clean(start, keep="\n\t"), length - len(start)
+            shown.text, shown.more = printable(start, keep="\n\t"), length - len(start)
         else:
             shown.text = glimpse(value)
         return shown
@@ -130,13 +131,13 @@ def _kind_and_summary(value: Any) -> tuple[Any, str]:
     if isinstance(value, Table):
         return "table", "table"
     if isinstance(value, Array):
-        return "array", clean(f"{value.name} of {value.dtype}, {format_shape(value.shape) or 'no axes'}")
+        return "array", printable(f"{value.name} of {value.dtype}, {format_shape(value.shape) or 'no axes'}")
     if isinstance(value, bytes | Binary):
         return "bytes", f"bytes, {format_size(len(value) if isinstance(value, bytes) else value.open().size)}"
     if isinstance(value, str | Text):
         return "text", _counted("str", len(value) if isinstance(value, str) else value.length, "character")
     if isinstance(value, Opaque):
-        return "container", clean(value.name[:200])
+        return "container", printable(value.name[:200])
     if (inside := contents(value)) is None:
         return "scalar", "None" if value is None else type(value).__name__
     if inside[0] is not None:
@@ -148,12 +149,12 @@ def _counted(name: str, count: int, unit: str) -> str:
     return f"{name}, {counted(count, unit)}"
 
 
-def _printable(column: Column) -> Column:
+def _shortened(column: Column) -> Column:
     return Column(glimpse(column.name) or "", glimpse(column.type) or "", column.is_index)
 
 
 def _fill_grid(shown: Preview, columns: Iterable[Column], rows: Iterable[Iterable[Any]]) -> None:
-    shown.columns, shown.rows = list(map(_printable, columns)), [list(map(glimpse, row)) for row in rows]
+    shown.columns, shown.rows = list(map(_shortened, columns)), [list(map(glimpse, row)) for row in rows]
 
 
 def _fill_table(shown: Preview, node: Table, rows: int) -> None:
@@ -161,7 +162,7 @@ def _fill_table(shown: Preview, node: Table, rows: int) -> None:
     package, _, name = table.file.header.codec.partition(".")
     name = {"polars": f"polars {name}", "pyarrow": f"Arrow {name}"}.get(package, name)
     shape = [table.file.num_rows, table.width] if table.file.header.is_frame else [table.file.num_rows]
-    shown.summary = clean(f"{name}, {format_shape(shape)}")
+    shown.summary = printable(f"{name}, {format_shape(shape)}")
     _fill_grid(shown, table.columns[:_COLUMNS], zip(*table.head(rows, _COLUMNS, _ITEMS_IN_CELL), strict=True))
     shown.more, shown.more_columns = table.file.num_rows - len(shown.rows), len(table.columns) - len(shown.columns)
     if max(table.file.excess_bytes()) > MAX_PIECE:
@@ -198,7 +199,7 @@ def _fill_records(shown: Preview, items: Iterable[Any]) -> bool:
     if not 0 < len(kinds) <= 2 * min(map(len, records)):
         return False
     names = list(kinds)[:_COLUMNS]
-    shown.columns = [_printable(Column(name, " | ".join(sorted(kinds[name])))) for name in names]
+    shown.columns = [_shortened(Column(name, " | ".join(sorted(kinds[name])))) for name in names]
     shown.rows, shown.more_columns = [list(map(record.get, names)) for record in records], len(kinds) - len(names)
     return True
 

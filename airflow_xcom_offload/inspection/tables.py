@@ -21,6 +21,7 @@ from airflow_xcom_offload.codecs.tables.header import ENCODED, RAW, mark_of, uni
 from airflow_xcom_offload.inspection.arrays import elements
 from airflow_xcom_offload.inspection.cells import cells_of
 from airflow_xcom_offload.inspection.nodes import Node, check_piece
+from airflow_xcom_offload.stored_table import open_table
 
 _CELLS_AT_ONCE = 50_000
 _BYTES_AT_ONCE = 512 * 1024
@@ -55,9 +56,7 @@ class Table(Node):
     embedded: bool = False
 
     def open(self) -> OpenTable:
-        source = self.source()
-        file = tables.open_embedded(source.read(0, source.size)) if self.embedded else tables.open_parquet(source)
-        return OpenTable(file, self.decode, self.max_piece)
+        return OpenTable(open_table(self.source(), embedded=self.embedded), self.decode, self.max_piece)
 
     def as_parquet(self) -> Source:
         if not self.embedded:

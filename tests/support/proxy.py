@@ -1,14 +1,8 @@
 """A loopback HTTP proxy that counts, slows down and breaks traffic to one server.
 
-It forwards requests unchanged, so signatures hold. As a program, for timings that its threads must not disturb::
-
-    python -m tests.support.proxy http://127.0.0.1:9000 --latency 0.02 --bandwidth 100e6
-
-prints its own address. ``GET /_proxy`` there returns the counts as JSON and resets them.
+It forwards requests unchanged, so signatures hold.
 """
 
-import argparse
-import json
 import re
 import socket
 import struct
@@ -106,10 +100,6 @@ class Proxy:
         """Pass one request and its answer. Return whether the client's connection can be used again."""
         lines, headers = _read_head(incoming)
         method, target, version = lines[0].split()
-        if target == "/_proxy":
-            counts = {"requests": len(self.requests), **{f"bytes_{way}": n for way, n in self.bytes.items()}}
-            self.reset_counts()
-            return _answer(client, 200, json.dumps(counts), {})
         # A client that was told to use a proxy sends the whole URL.
         lines[0] = f"{method} {re.sub('^http://[^/]*', '', target)} {version}"
         fault = self._record(Request(method, target, headers))
@@ -195,13 +185,3 @@ def _answer(client, status, body, headers):
     extra = [f"{name}: {value}" for name, value in headers.items()]
     client.sendall(_head([f"HTTP/1.1 {status} Proxy", f"Content-Length: {len(body)}", *extra]) + body.encode())
     return True
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("endpoint")
-    parser.add_argument("--latency", type=float, default=0.0)
-    parser.add_argument("--bandwidth", type=float)
-    with Proxy(**vars(parser.parse_args())) as proxy:
-        print(proxy.endpoint, flush=True)
-        threading.Event().wait()

@@ -87,7 +87,7 @@ class ChunkStream:
         return pa.schema([kind.field for kind in self._kinds], self._schema_metadata)
 
     def _final_header(self) -> Header:
-        family = self._header.codec.partition(".")[0]
+        family = _library(self._header)
         if family == "pyarrow":
             return Header("pyarrow.Table", self._header.details)
         if family == "polars":
