@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 from benchmarks.processes import in_new_process, measured, scratch
 
-# lz4 is the compression that costs common.io least: with zstd it takes up to ten times as long.
+# With zstd in place of lz4, common.io takes several times as long.
 OURS, COMMON_IO, COMMON_IO_LZ4, BY_HAND = "offload", "common.io", "common.io + lz4", "to_parquet"
 BACKENDS = {
     OURS: "airflow_xcom_offload.OffloadXCom",

@@ -81,7 +81,7 @@ class BundleWriter:
 
 def _compressed(frames: list[bytes]) -> list[bytes]:
     compressor = zstandard.ZstdCompressor(level=_LEVEL)
-    # One call for the group saves waiting for the interpreter lock after each frame. Distributions' builds lack it.
+    # One call for the group saves waiting for the interpreter lock after each frame. Not every build has it.
     if len(frames) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
         compressed = compressor.multi_compress_to_buffer([*frames])
         return [compressed[number].tobytes() for number in range(len(frames))]
