@@ -136,8 +136,8 @@ class PushedColumn:
     def _polars_name(self) -> str:
         if isinstance(self.description, descriptions.Object):
             return "Object"
-        if self.description and self.description[0] != "nested":
-            return str(self.description[0])
+        if self.description and not self.description.children:
+            return str(self.description.name)
         with suppress(ImportError):
             import polars as pl
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import msgspec
@@ -147,8 +148,49 @@ class Details(Struct, omit_defaults=True):
         return stored if isinstance(stored, Details) else msgspec.convert(stored, cls)
 
 
-def of_polars(stored: Any) -> Any:
-    """A polars column has None or a list that starts with its dtype's name, but objects are described as in pandas."""
-    if stored == ["Object"]:  # Format 1.
-        return Object(Cells("encoded"))
-    return msgspec.convert(stored, Object) if isinstance(stored, list) and stored[0] == "object" else stored
+class Polars(Struct):
+    """What a polars dtype says beyond its Arrow type. With nothing to say, a column's description is None."""
+
+    #: ``Enum``, ``Categorical``, ``Int128`` or ``UInt128``, or ``nested`` for a dtype that holds one of these.
+    name: str
+    #: What the dtype was made with.
+    arguments: list[Any] = []
+    children: list[Polars | None] = []
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.name == "Categorical"
+
+    @property
+    def enum_categories(self) -> list[str] | None:
+        return self.arguments[0] if self.name == "Enum" else None
+
+    @property
+    def has_wide_integers(self) -> bool:
+        return self.name in ("Int128", "UInt128") or any(child and child.has_wide_integers for child in self.children)
+
+
+def polars_details(descriptions: Sequence[Polars | Object | None]) -> list[Any]:
+    """Return the header's details for these columns."""
+    return [
+        [item.name, *item.arguments, *polars_details(item.children)] if isinstance(item, Polars) else item
+        for item in descriptions
+    ]
+
+
+def polars_columns(details: list[Any]) -> list[Any]:
+    """Return the description of each column. Objects are described as in pandas."""
+    return list(map(_polars_column, details))
+
+
+def _polars_column(stored: Any) -> Any:
+    match stored:
+        case ["object", _]:
+            return msgspec.convert(stored, Object)
+        case ["Object"]:  # Format 1.
+            return Object(Cells("encoded"))
+        case ["nested", *children]:
+            return Polars("nested", children=polars_columns(children))
+        case [name, *arguments]:
+            return Polars(name, arguments)
+    return stored

@@ -11,30 +11,29 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of
-from airflow_xcom_offload.codecs.tables.descriptions import Object, of_polars
+from airflow_xcom_offload.codecs.tables.descriptions import Object, Polars, polars_columns, polars_details
 from airflow_xcom_offload.codecs.tables.file import Selection
 from airflow_xcom_offload.codecs.tables.header import RAW, Header
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
 
 # Arrow has no 128-bit integers, and polars keeps categories outside the column.
-_WIDE_INTEGERS = ("Int128", "UInt128")
-_CONVERTED = (*_WIDE_INTEGERS, "Categorical", "Enum")
+_CONVERTED = ("Int128", "UInt128", "Categorical", "Enum")
 
 
-def _describe(dtype: Any) -> Any:
+def _describe(dtype: Any) -> Polars | None:
     """Return None if Arrow's own type says it all, and otherwise how to get this dtype from the stored one."""
     name = dtype.base_type().__name__
     if name == "Enum":
-        return [name, dtype.categories.to_list()]
-    if name == "Categorical" and (shared := getattr(dtype, "categories", None)) is not None and shared.name():
-        return [name, shared.name(), shared.namespace(), str(shared.physical())]
+        return Polars(name, [dtype.categories.to_list()])
     if name == "Categorical" and not hasattr(dtype, "categories"):
-        return [name, dtype.ordering]
+        return Polars(name, [dtype.ordering])
+    if name == "Categorical" and (shared := dtype.categories).name():
+        return Polars(name, [shared.name(), shared.namespace(), str(shared.physical())])
     if name in _CONVERTED:
-        return [name]
-    inner = [_describe(child) for child in _children(dtype)]
-    return ["nested", *inner] if any(inner) else None
+        return Polars(name)
+    children = list(map(_describe, _children(dtype)))
+    return Polars("nested", children=children) if any(children) else None
 
 
 def _children(dtype: Any) -> list[Any]:
@@ -49,38 +48,38 @@ def _has_arrays(dtype: Any) -> bool:
     return isinstance(dtype, pl.Array) or any(map(_has_arrays, _children(dtype)))
 
 
-def _converted(dtype: Any, description: Any, leaf: Callable[[str, list[Any]], Any]) -> Any:
+def _converted(dtype: Any, description: Polars | None, leaf: Callable[[Polars], Any]) -> Any:
     """Replace each dtype that has a description with what ``leaf`` makes of that."""
     if description is None:
         return dtype
-    name, *details = description
-    if name != "nested":
-        return leaf(name, details)
-    inner = [_converted(child, item, leaf) for child, item in zip(_children(dtype), details, strict=True)]
+    if not description.children:
+        return leaf(description)
+    inner = [_converted(child, item, leaf) for child, item in zip(_children(dtype), description.children, strict=True)]
     if isinstance(dtype, pl.Struct):
         return pl.Struct([pl.Field(field.name, child) for field, child in zip(dtype.fields, inner, strict=True)])
     return pl.Array(inner[0], dtype.size) if isinstance(dtype, pl.Array) else type(dtype)(*inner)
 
 
-def _natural(name: str, details: list[Any]) -> Any:
-    return pl.Decimal(38, 0) if name in _WIDE_INTEGERS else pl.String
+def _natural(description: Polars) -> Any:
+    return pl.Decimal(38, 0) if description.has_wide_integers else pl.String
 
 
-def _text(name: str, details: list[Any]) -> Any:
+def _text(description: Polars) -> Any:
     return pl.String
 
 
-def _pushed(name: str, details: list[Any]) -> Any:
+def _pushed(description: Polars) -> Any:
+    name = description.name
     if name not in _CONVERTED or not hasattr(pl, name):
         raise MissingDependencyError(f"this polars has no dtype {name}. Upgrade polars where this task runs.")
-    if name != "Categorical":
-        return getattr(pl, name)(*details)
-    if not hasattr(pl, "Categories"):
-        return pl.Categorical(*(details if len(details) == 1 else ()))
-    if len(details) < 3:
-        return pl.Categorical()
-    width = {"UInt8": pl.UInt8, "UInt16": pl.UInt16, "UInt32": pl.UInt32}[details[2]]
-    return pl.Categorical(pl.Categories(details[0], details[1], width))
+    if not description.is_categorical:
+        return getattr(pl, name)(*description.arguments)
+    match description.arguments:  # polars 1.32 replaced the ordering with categories that columns share.
+        case [ordering] if not hasattr(pl, "Categories"):
+            return pl.Categorical(ordering)
+        case [shared, namespace, "UInt8" | "UInt16" | "UInt32" as width] if hasattr(pl, "Categories"):
+            return pl.Categorical(pl.Categories(shared, namespace, getattr(pl, width)))
+    return pl.Categorical()
 
 
 def encode_column(series: pl.Series) -> tuple[LazyColumn, Any]:
@@ -119,7 +118,8 @@ def _encode(all_series: list[pl.Series], height: int, codec: str, summary: str) 
         columns.append(column)
         descriptions.append(description)
         fields.append(_field(series, column))
-    return TableState(Header(codec, descriptions), pa.schema(fields), columns, height, summary=summary)
+    header = Header(codec, polars_details(descriptions))
+    return TableState(header, pa.schema(fields), columns, height, summary=summary)
 
 
 def _field(series: pl.Series, column: LazyColumn) -> pa.Field:
@@ -159,7 +159,7 @@ def can_decode(stored: pa.ChunkedArray, description: Any) -> bool:
 
 def _decode_frame(selection: Selection) -> pl.DataFrame:
     names = selection.schema.names
-    descriptions = [of_polars(selection.header.details[position]) for position in selection.positions()]
+    descriptions = polars_columns([selection.header.details[position] for position in selection.positions()])
     objects: dict[int, list[pa.Array]] = {at: [] for at, item in enumerate(descriptions) if isinstance(item, Object)}
     pieces = []
     for piece in selection.pieces:

@@ -18,7 +18,7 @@ from airflow_xcom_offload.codecs.tables.arrays import (
     to_ipc,
 )
 from airflow_xcom_offload.codecs.tables.chunks.sources import frame_state, not_a_table
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Index
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Index, polars_columns
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
 
@@ -37,7 +37,9 @@ class Chunk(Struct, frozen=True):
             raise not_a_table(value)
         if state.header.library == "pyarrow":
             return cls(state, [None] * len(state.columns))
-        return cls(state, state.header.details) if state.header.library == "polars" else _of_pandas(value, state)
+        if state.header.library == "polars":
+            return cls(state, polars_columns(state.header.details))
+        return _of_pandas(value, state)
 
 
 def _of_pandas(frame: Any, state: TableState) -> Chunk:

@@ -12,7 +12,15 @@ from airflow_xcom_offload.codecs.contract import Sink
 from airflow_xcom_offload.codecs.tables.arrays import make_table
 from airflow_xcom_offload.codecs.tables.chunks import drift
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Details, Index, Level, Object
+from airflow_xcom_offload.codecs.tables.descriptions import (
+    Category,
+    Cells,
+    Details,
+    Index,
+    Level,
+    Object,
+    polars_details,
+)
 from airflow_xcom_offload.codecs.tables.for_readers import metadata_for_readers
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
@@ -90,7 +98,7 @@ class CommonSchema:
         if first is None or first.library == "pyarrow":
             return Header("pyarrow.Table", extension_names(self.schema.types) or None)
         if first.library == "polars":
-            return Header(first.codec, descriptions)
+            return Header(first.codec, polars_details(descriptions))
         width = len(_data(self.kinds, first))
         index = _index(first.details.index, descriptions[width:]) if first.index_columns else None
         return replace(first, details=replace(first.details, columns=descriptions[:width], index=index))

@@ -14,7 +14,7 @@ from airflow_xcom_offload.codecs.tables.chunks.chunk import Chunk
 from airflow_xcom_offload.codecs.tables.chunks.common import absent
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
 from airflow_xcom_offload.codecs.tables.chunks.sources import frame_state
-from airflow_xcom_offload.codecs.tables.descriptions import SAID_BY_TYPE, Category, Details, Object
+from airflow_xcom_offload.codecs.tables.descriptions import SAID_BY_TYPE, Category, Details, Object, Polars
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -71,8 +71,8 @@ class DeclaredSchema:
         if isinstance(description, Category) and not categories:  # Nor has one that is just a "category".
             values = kind.natural_type if kind.has_values else pa.large_string()
             field, description = field.with_type(pa.dictionary(pa.int32(), values, field.type.ordered)), None
-        elif library != "polars" and isinstance(description, list) and description[0] == "Enum":
-            categories = pa.array(description[1], field.type)
+        elif library != "polars" and isinstance(description, Polars) and description.enum_categories is not None:
+            categories = pa.array(description.enum_categories, field.type)
             field = field.with_type(pa.dictionary(pa.int32(), field.type, ordered=True))
         if library != self._library or description is None or isinstance(description, Object):
             description = kind.description if kind.type == field.type else _usual_description(field.type, library)
@@ -120,7 +120,7 @@ def _usual_description(type_: pa.DataType, library: str) -> Any:
 
 def _suits(data: pa.ChunkedArray, description: Any) -> bool:
     """Some dtypes say more than their Arrow type, so that a cast to that is not enough."""
-    if isinstance(description, list):
+    if isinstance(description, Polars):
         from airflow_xcom_offload.codecs.tables.polars import can_decode
 
         return can_decode(data, description)

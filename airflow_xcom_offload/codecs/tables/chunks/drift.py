@@ -12,7 +12,17 @@ from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind
 from airflow_xcom_offload.codecs.tables.chunks.orders import common_order, recoded
 from airflow_xcom_offload.codecs.tables.chunks.widening import cast, wider
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Geometry, Interval, Object, Period, Raw, Sparse
+from airflow_xcom_offload.codecs.tables.descriptions import (
+    Category,
+    Geometry,
+    Interval,
+    Object,
+    Period,
+    Polars,
+    Raw,
+    Sparse,
+    polars_details,
+)
 from airflow_xcom_offload.codecs.tables.header import ENCODED, RAW
 from airflow_xcom_offload.codecs.tables.paired import PAIRED
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -106,7 +116,7 @@ def _widened(old: Kind, new: Kind, may_mix: bool) -> Kind:
 
 def _is_plain(description: Any) -> bool:
     """Whether it describes an Arrow or polars column, and not one of pandas or of Python objects."""
-    return description is None or isinstance(description, list)
+    return description is None or isinstance(description, Polars)
 
 
 def _widened_plain(old: Kind, new: Kind) -> Kind | None:
@@ -121,17 +131,17 @@ def _widened_plain(old: Kind, new: Kind) -> Kind | None:
     return new if one is None and type_ == new.type != old.type else None
 
 
-def _meaning(description: list[Any] | None) -> list[Any] | None:
+def _meaning(description: Polars | None) -> Polars | None:
     """Return what a polars dtype says beyond its Arrow type. A Categorical, unlike an Enum, can hold any text."""
-    return None if description and description[0] == "Categorical" else description
+    return None if description and description.is_categorical else description
 
 
 def _name(kind: Kind) -> str:
     description = kind.description
     if isinstance(description, Object):
         return "mixed Python objects" if kind.mark else description.cells.kind
-    if isinstance(description, list):
-        return f"{description[0]} {description[1:] or ''}"[:80].strip()
+    if isinstance(description, Polars):
+        return f"{description.name} {description.arguments or polars_details(description.children) or ''}"[:80].strip()
     if isinstance(description, Period):
         return f"periods of {values.loads(description.freq)}"
     return f"geometries in {description.crs}" if isinstance(description, Geometry) else str(kind.type)

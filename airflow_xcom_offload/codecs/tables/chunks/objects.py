@@ -56,7 +56,7 @@ def _gap(description: Any) -> str:
     is_time = isinstance(description, str) and np.dtype(description).kind in "Mm"
     if is_time or isinstance(description, described.Zoned | described.Period):
         return "NaT"
-    return "None" if description is None or isinstance(description, list) else "nan"
+    return "None" if description is None or isinstance(description, described.Polars) else "nan"
 
 
 def _common(one: Cells, one_type: pa.DataType, other: Cells, other_type: pa.DataType) -> Cells:

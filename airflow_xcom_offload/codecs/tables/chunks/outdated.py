@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, make_table
 from airflow_xcom_offload.codecs.tables.chunks import drift, stored
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Object, Period
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Object, Period, Polars, polars_details
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import ENCODED, Header, mark_of
 
@@ -33,7 +33,7 @@ def _is_outdated(field: pa.Field, description: Any) -> bool:
         return _has_text_decimals(description.values.cells, field.type.value_type)
     if isinstance(description, Object):
         return mark_of(field) == ENCODED or _has_text_decimals(description.cells, field.type)
-    return isinstance(description, Period) or _has_wide_integers(description)
+    return isinstance(description, Period) or (isinstance(description, Polars) and description.has_wide_integers)
 
 
 def _has_text_decimals(cells: Cells, type_: pa.DataType) -> bool:
@@ -42,13 +42,6 @@ def _has_text_decimals(cells: Cells, type_: pa.DataType) -> bool:
     if isinstance(cells.detail, Cells):
         return _has_text_decimals(cells.detail, type_.value_type)
     return cells.kind == "Decimal" and not pa.types.is_decimal(type_)
-
-
-def _has_wide_integers(description: Any) -> bool:
-    if not isinstance(description, list):
-        return False
-    name, *children = description
-    return any(map(_has_wide_integers, children)) if name == "nested" else name in ("Int128", "UInt128")
 
 
 def upgraded(file: TableFile, positions: Iterable[int] | None = None) -> TableFile:
@@ -99,7 +92,7 @@ class _Upgraded(TableFile):
 
 def _with_descriptions(header: Header, descriptions: list[Any]) -> Header:
     if header.library == "polars":
-        return replace(header, details=descriptions)
+        return replace(header, details=polars_details(descriptions))
     width, index = len(header.details.columns), header.details.index
     if index and (index.values or index.arrays):
         index = replace(index, values=None, arrays=descriptions[width:])

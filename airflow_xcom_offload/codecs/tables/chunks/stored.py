@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Details, of_polars
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Details, polars_columns
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import Header
 
@@ -17,7 +17,7 @@ def described(file: TableFile) -> tuple[Header, list[Any]]:
     if header.library == "pyarrow":
         return header, [None] * len(file.schema)
     if header.library == "polars":
-        return header, list(map(of_polars, header.details))
+        return header, polars_columns(header.details)
     details = Details.of(header.details)
     levels: list[Any] = []
     if index := details.index:
