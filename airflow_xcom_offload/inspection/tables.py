@@ -16,7 +16,7 @@ import pyarrow as pa
 from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy
-from airflow_xcom_offload.codecs.tables.chunks import outdated_columns
+from airflow_xcom_offload.codecs.tables.chunks.outdated import outdated_columns
 from airflow_xcom_offload.codecs.tables.chunks.stored import described
 from airflow_xcom_offload.codecs.tables.header import mark_of, unique_names
 from airflow_xcom_offload.codecs.tables.paired import is_paired

@@ -93,7 +93,7 @@ class StoredTable(StoredHandle):
     @cached_property
     def schema(self) -> pyarrow.Schema:
         """The Arrow schema. A pandas index that is not a range is among the columns."""
-        from airflow_xcom_offload.codecs.tables.chunks import upgraded
+        from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
         from airflow_xcom_offload.codecs.tables.paired import natural_schema
 
         return natural_schema(upgraded(self._file).schema)
@@ -130,7 +130,7 @@ class StoredTable(StoredHandle):
     @property
     def non_native_columns(self) -> list[str]:
         """The columns whose cells mean nothing to other Parquet readers."""
-        from airflow_xcom_offload.codecs.tables.chunks import outdated_columns
+        from airflow_xcom_offload.codecs.tables.chunks.outdated import outdated_columns
 
         names = self._file.schema.names
         foreign = {*self._file.non_native_columns, *(names[position] for position in outdated_columns(self._file))}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
 import msgspec
+import pyarrow as pa
 
-from airflow_xcom_offload.codecs.contract import Sink, Source, Stored
-from airflow_xcom_offload.codecs.tables.chunks import Join
+from airflow_xcom_offload.codecs.contract import Source, Stored
+from airflow_xcom_offload.codecs.tables.chunks.joining import Join
+from airflow_xcom_offload.codecs.tables.chunks.stream import WriteFile
 from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.table_files import (
@@ -23,14 +25,13 @@ from airflow_xcom_offload.pull.table_files import (
 from airflow_xcom_offload.pull.table_layout import Layout, Piece
 
 
-def join_tables(stored: Sequence[Stored], write_file: Callable[[Callable[[Sink], object]], Source]) -> Stored:
+def join_tables(stored: Sequence[Stored], write_file: WriteFile) -> Stored:
     opener = file_opener()
     parts = list(in_parallel(partial(open_in_pieces, opener=opener), stored, threads=FILES_AHEAD, ahead=FILES_AHEAD))
     join = Join(parts)
 
     def is_kept(number: int) -> bool:
-        part = parts[number]
-        return join.fits(number) and part.for_engines and isinstance(part.sources[0], ObjectReader)
+        return join.fits(number) and isinstance(parts[number].sources[0], ObjectReader)
 
     def written(numbers: list[int]) -> PiecedTable:
         return open_in_pieces(Stored("handle", [write_file(lambda sink: join.write(sink, numbers))]), opener)
@@ -42,20 +43,21 @@ def join_tables(stored: Sequence[Stored], write_file: Callable[[Callable[[Sink],
         numbers = list(run)
         used += [parts[number] for number in numbers] if kept else [written(numbers)]
     sources, pieces = zip(*_merged(used, opener), strict=True)
-    described = msgspec.msgpack.encode(join.header), bytes(join.schema.serialize())
+    header, schema = msgspec.msgpack.encode(join.profile.header), join.profile.schema
+    are_alike = all(_has_files_like(part, header, schema) for part in used)
     foreign = {name for part in used for name in part.non_native_columns}
     layout = Layout(
         list(pieces),
-        num_columns=len(join.schema) - len(join.header.index_columns),
-        non_native_columns=[name for name in join.schema.names if name in foreign],
-        joined=None if all(_has_files_like(part, join) for part in used) else described,
+        num_columns=join.profile.width,
+        non_native_columns=[name for name in schema.names if name in foreign],
+        joined=None if are_alike else (header, bytes(schema.serialize())),
     )
     return layout.stored_in(sources)
 
 
-def _has_files_like(part: PiecedTable, join: Join) -> bool:
-    is_same_header = msgspec.msgpack.encode(part.header) == msgspec.msgpack.encode(join.header)
-    return is_same_header and not part.layout.joined and part.schema.equals(join.schema, check_metadata=True)
+def _has_files_like(part: PiecedTable, header: bytes, schema: pa.Schema) -> bool:
+    is_same_header = msgspec.msgpack.encode(part.header) == header
+    return is_same_header and not part.layout.joined and part.schema.equals(schema, check_metadata=True)
 
 
 def _merged(parts: list[PiecedTable], opener: Opener) -> Iterator[tuple[Source, Piece]]:

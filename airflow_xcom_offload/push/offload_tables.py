@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
@@ -10,10 +9,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import tables
-from airflow_xcom_offload.codecs.contract import BytesSource, Sink, Source, Stored
+from airflow_xcom_offload.codecs.contract import Sink, Source, Stored
 from airflow_xcom_offload.codecs.tables import TableFile
-from airflow_xcom_offload.codecs.tables.chunks import ChunkStream, chunks_in, frame_state, upgraded
+from airflow_xcom_offload.codecs.tables.chunks.declared import DeclaredSchema
+from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
+from airflow_xcom_offload.codecs.tables.chunks.slices import frame_state
+from airflow_xcom_offload.codecs.tables.chunks.stream import chunks_in, write_chunks
 from airflow_xcom_offload.codecs.tables.rewriting import write_as_one_file
 from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.pull.stored_table import StoredTable
@@ -49,7 +50,8 @@ class _TableWriter:
             table = self._handle(self._write_file(partial(state.write_parquet, for_engines=True)), shape)
         else:
             table = self._from_chunks(iter([data]))
-        if on_the_way := set(self._written).difference(table.as_stored().sources):
+        kept = {source.uri for source in table.as_stored().sources if isinstance(source, ObjectReader)}
+        if on_the_way := [source for source in self._written if source.uri not in kept]:
             self._destination.discard(on_the_way)
         return table
 
@@ -69,14 +71,7 @@ class _TableWriter:
         return StoredTable(join_tables(parts, self._write_file), self._destination.origin)
 
     def _from_chunks(self, chunks: Iterator[Any]) -> StoredTable:
-        stream = ChunkStream(chunks, self._schema)
-        files = [self._write_file(stream.write_file)]
-        while not stream.finished:
-            files.append(self._write_file(stream.write_file))
-        if len(files) > 1:
-            opened = (tables.open_parquet(file.reopened()) for file in files)
-            return self._handle(self._write_file(lambda sink: stream.write_joined(sink, opened)), stream.shape)
-        return self._handle(files[0], stream.shape)
+        return self._handle(*write_chunks(chunks, self._schema, self._write_file))
 
     def _in_one_file(self, table: StoredTable) -> StoredTable:
         stored = table.as_stored()
@@ -95,7 +90,7 @@ class _TableWriter:
 
     def _write_file(self, fill: Callable[[Sink], object]) -> ObjectReader:
         self._written.append(self._destination.add("handle", fill, is_stream=True).result())
-        return self._written[-1]
+        return self._written[-1].reopened()
 
     def _handle(self, source: Source, shape: tuple[int, int]) -> StoredTable:
         return StoredTable(Stored("handle", [source]), self._destination.origin, shape=shape)
@@ -103,8 +98,7 @@ class _TableWriter:
 
 def _has_schema(file: TableFile, schema: Any) -> bool:
     """Only its rows show whether a column keeps to the declared categories."""
-    ChunkStream(iter([file.restore(file.head(0))]), schema).write_file(empty := io.BytesIO())
-    declared = tables.open_parquet(BytesSource(empty.getvalue())).schema
+    declared = DeclaredSchema(schema).for_table_like(file.restore(file.head(0)))
     return declared.equals(file.schema) and not any(map(pa.types.is_dictionary, declared.types))
 
 

@@ -35,7 +35,7 @@ def write_as_one_file(file: TableFile, sink: Sink) -> None:
             header=_header_of(file),
             metadata=metadata_for_readers(file.header, file.schema, rows),
             opaque=opaque,
-            in_microseconds=_in_microseconds(file),
+            in_microseconds=in_microseconds(file),
         )
 
 
@@ -52,7 +52,7 @@ def _header_of(file: TableFile) -> Header:
     return replace(file.header, details=replace(details, index=moved))
 
 
-def _in_microseconds(file: TableFile) -> set[int]:
+def in_microseconds(file: TableFile) -> set[int]:
     """Find the nanosecond timestamps that lose nothing in microseconds. A file for engines has done so already."""
     positions = [position for position, type_ in enumerate(file.schema.types) if is_in_nanoseconds(type_)]
     if file.for_engines and (stored := file.stored_schema) is not None:

@@ -92,7 +92,7 @@ class Scan:
     def _prepare_for_arrow(self) -> pa.Schema:
         """Make sure that the columns mean the same to any library, and return their schema."""
         if self._file.format == 1:
-            from airflow_xcom_offload.codecs.tables.chunks import upgraded
+            from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
 
             self._file = upgraded(self._file, self._columns)
         fields = list(map(self._file.schema.field, self._columns))

@@ -2,7 +2,7 @@
 
 from airflow_xcom_offload.codecs import registry, tables
 from airflow_xcom_offload.codecs.contract import BytesSource
-from airflow_xcom_offload.codecs.tables.chunks import ChunkStream, chunks_in
+from airflow_xcom_offload.codecs.tables.chunks.stream import chunks_in, write_chunks
 
 
 class MemorySink:
@@ -32,14 +32,15 @@ def as_embedded(value):
     return tables.open_embedded(state_of(value).embed())
 
 
-def written(write):
+def in_memory(write):
     write(sink := MemorySink())
-    return tables.open_parquet(BytesSource(sink.data()))
+    return BytesSource(sink.data())
+
+
+def written(write):
+    return tables.open_parquet(in_memory(write))
 
 
 def streamed(source, schema=None):
-    stream = ChunkStream(chunks_in(source), schema)
-    files = [written(stream.write_file)]
-    while not stream.finished:
-        files.append(written(stream.write_file))
-    return files[0] if len(files) == 1 else written(lambda sink: stream.write_joined(sink, files))
+    file, _ = write_chunks(chunks_in(source), schema, in_memory)
+    return tables.open_parquet(file)

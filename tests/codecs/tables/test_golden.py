@@ -17,7 +17,7 @@ import pytest
 
 from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource
-from airflow_xcom_offload.codecs.tables.chunks import Join
+from airflow_xcom_offload.codecs.tables.chunks.joining import Join
 from airflow_xcom_offload.codecs.tables.header import FORMAT
 from airflow_xcom_offload.codecs.tables.scan import Scan
 from tests.codecs.tables.forms import as_parquet, parquet_bytes, state_of, written

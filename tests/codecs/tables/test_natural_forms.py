@@ -13,9 +13,9 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_xcom_offload.codecs.tables.chunks import ChunkStream
+from airflow_xcom_offload.codecs.tables.chunks.stream import write_chunks
 from airflow_xcom_offload.codecs.tables.scan import Scan
-from tests.codecs.tables.forms import MemorySink, as_parquet, state_of
+from tests.codecs.tables.forms import MemorySink, as_parquet, in_memory, state_of
 from tests.codecs.tables.samples import BERLIN, NAN, objects
 from tests.support.compare import assert_same
 
@@ -117,5 +117,5 @@ def test_integers_too_wide_for_a_decimal_are_named():
 
 def test_read_parquet_finds_the_index_and_nullable_dtypes_of_a_stream():
     chunk = pd.DataFrame({"n": pd.array([1, None], "UInt8")}, pd.Index([1.5, 2.5], name="key"))
-    ChunkStream(iter([chunk, chunk])).write_file(sink := MemorySink())
-    pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(sink.data())), pd.concat([chunk, chunk]))
+    file, _ = write_chunks(iter([chunk, chunk]), None, in_memory)
+    pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(file.data)), pd.concat([chunk, chunk]))

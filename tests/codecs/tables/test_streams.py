@@ -8,6 +8,7 @@ import re
 import uuid
 import weakref
 from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from airflow_xcom_offload.codecs.tables.chunks import ChunkStream, Join, chunks_in
+from airflow_xcom_offload.codecs.tables.chunks.joining import Join
+from airflow_xcom_offload.codecs.tables.chunks.stream import write_chunks
 from airflow_xcom_offload.codecs.tables.paired import natural_table
 from airflow_xcom_offload.errors import UnsupportedValueError
 from tests.codecs.tables import samples
-from tests.codecs.tables.forms import MemorySink, state_of, streamed, written
+from tests.codecs.tables.forms import in_memory, state_of, streamed, written
 from tests.codecs.tables.samples import NAN, objects
 from tests.support.compare import assert_same
 
@@ -52,7 +54,7 @@ def joined(chunks):
     result = written(lambda sink: join.write(sink, range(len(files))))
     for number, file in enumerate(files):
         if join.fits(number) and file.num_rows:  # Its rows must mean the same under the joined header.
-            rows = pa.Table.from_arrays(file.read(range(len(join.schema))).columns, schema=join.schema)
+            rows = pa.Table.from_arrays(file.read(range(len(join.profile.kinds))).columns, schema=join.profile.schema)
             assert_equal(cells_of(result.restore(rows)["a"]), cells_of(chunks[number]["a"]))
     assert all(types == result.stored_schema.types for types in kept)
     return result
@@ -137,6 +139,35 @@ def test_blank_chunk_fits_beside_every_dtype(name):
     chunk = frame(array, object if array.dtype == object else array.dtype)
     for combine, chunks in [(streamed, [frame([NAN]), chunk]), (joined, [chunk, frame([None], object), chunk[:0]])]:
         assert_equal(cells_of(combine(chunks).load()["a"]), [cell for chunk in chunks for cell in cells_of(chunk["a"])])
+
+
+BLANKS = {
+    "None": frame([None], object),
+    "NaN": frame([NAN]),
+    "NaN object": frame([NAN], object),
+    "NaT": frame([pd.NaT]),
+    "NA": frame([None], "Int64"),
+    "NA text": frame([None], "string"),
+    "several": frame([pd.NA, None, NAN], object),
+    "no rows": frame([], float),
+}
+
+
+@pytest.mark.parametrize("first", BLANKS)
+def test_column_of_only_gaps_keeps_each_kind(first, combine):
+    for second, later in product(BLANKS.values(), [[], [frame([None], object), frame(["x"], object)]]):
+        chunks = [BLANKS[first], second, *later]
+        assert_same(combine(chunks).load()["a"].tolist(), [cell for chunk in chunks for cell in chunk["a"].tolist()])
+
+
+def test_gaps_of_different_kinds_still_take_the_type_of_later_values(combine):
+    got = combine([BLANKS["None"], BLANKS["NaT"], frame([0.5])]).load()
+    assert_same(got, frame([NAN, NAN, 0.5]))
+
+
+def test_order_of_an_empty_first_chunk_is_settled_too(combine):
+    chunks = [ordered("low", "high")[:0], ordered("mid", "high"), ordered("low", "mid")]
+    assert combine(chunks).load()["a"].cat.categories.tolist() == LEVELS
 
 
 @pytest.mark.parametrize(
@@ -226,9 +257,9 @@ def test_columns_that_mean_different_things_are_refused(chunks, combine):
 
 def test_chunks_that_differ_only_in_categories_or_gaps_are_written_once():
     chunks = [frame(["a"], "category"), frame(list(map(str, range(300))), "category"), frame([NAN])]
-    stream = ChunkStream(chunks_in(chunks))
-    stream.write_file(MemorySink())
-    assert stream.finished
+    files = []
+    write_chunks(iter(chunks), None, lambda write: files.append(in_memory(write)))
+    assert len(files) == 1
 
 
 def test_join_rewrites_only_the_parts_that_need_it():

@@ -1,8 +1,5 @@
-"""Many chunks or stored tables as one table, even where their types drift."""
+"""Many chunks or stored tables as one table, even where their types drift.
 
-from airflow_xcom_offload.codecs.tables.chunks.joining import Join
-from airflow_xcom_offload.codecs.tables.chunks.outdated import outdated_columns, upgraded
-from airflow_xcom_offload.codecs.tables.chunks.sources import chunks_in, frame_state
-from airflow_xcom_offload.codecs.tables.chunks.stream import ChunkStream
-
-__all__ = ["ChunkStream", "Join", "chunks_in", "frame_state", "outdated_columns", "upgraded"]
+A ``Profile`` says what a table holds, with a ``Kind`` for each column. Two profiles merge into one that holds the
+values of both, and rows are then conformed to it. A stream of chunks and a join of stored tables both do just that.
+"""

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pyarrow as pa
 from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc
+from airflow_xcom_offload.codecs.tables.chunks.arrow_types import cast, common_order, recoded, wider
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind
-from airflow_xcom_offload.codecs.tables.chunks.orders import common_order, recoded
-from airflow_xcom_offload.codecs.tables.chunks.widening import cast, wider
 from airflow_xcom_offload.codecs.tables.descriptions import (
     Category,
     Geometry,
@@ -37,10 +34,10 @@ def merged(old: Kind, new: Kind, *, may_mix: bool = False) -> Kind:
         return old
     if old.has_values and new.has_values:
         winner = old if old.has_form_of(new) else _widened(old, new, may_mix)
-    elif new.has_values or (not old.has_values and pa.types.is_null(old.type)):
-        winner = _with_blanks(new, old)
+    elif old.has_values or new.has_values:
+        winner = _with_blanks(old, new) if old.has_values else _with_blanks(new, old)
     else:
-        winner = _with_blanks(old, new)
+        winner = _of_blanks(old, new)
     has_nulls = old.has_nulls or new.has_nulls
     kind = Kind(
         winner.field.with_nullable(winner.field.nullable or has_nulls),
@@ -70,9 +67,9 @@ def converted(data: pa.ChunkedArray, source: Kind, target: Kind) -> pa.ChunkedAr
     """Return data of one kind as another, with no value changed."""
     try:
         if len(data) and target.mark in (PAIRED, ENCODED) and not target.has_form_of(source):
-            from airflow_xcom_offload.codecs.tables.chunks import objects
+            from airflow_xcom_offload.codecs.tables.chunks import pandas_types
 
-            return objects.converted(data, source.unwrapped, target.unwrapped)
+            return pandas_types.to_paired(data, source.unwrapped, target.unwrapped)
         if data.type != target.type:
             is_blank = not source.has_values or data.null_count == len(data)
             data = pa.chunked_array([pa.nulls(len(data), target.type)]) if is_blank else cast(data, target.type)
@@ -90,7 +87,7 @@ def _without_categories(kind: Kind) -> Kind:
 
 
 def _with_blanks(kind: Kind, blank: Kind) -> Kind:
-    if not blank.has_nulls or not kind.has_values:
+    if not blank.has_nulls:
         return kind
     inner = kind.unwrapped if isinstance(kind.description, Sparse) else kind
     # Its cells must say which missing value each gap was.
@@ -101,22 +98,30 @@ def _with_blanks(kind: Kind, blank: Kind) -> Kind:
     return kind
 
 
+def _of_blanks(old: Kind, new: Kind) -> Kind:
+    """With no value in either, all that there is to keep is which missing value each gap was."""
+    if old.has_form_of(new):
+        return old
+    if old.gap == new.gap and not (old.mark or new.mark):
+        return new if pa.types.is_null(old.type) else old
+    if not (old.has_nulls and new.has_nulls):
+        return new if new.has_nulls or pa.types.is_null(old.type) else old
+    from airflow_xcom_offload.codecs.tables.chunks import pandas_types
+
+    return pandas_types.paired(old, new)
+
+
 def _widened(old: Kind, new: Kind, may_mix: bool) -> Kind:
-    are_plain = [_is_plain(kind.description) for kind in (old, new) if kind.has_values]
+    are_plain = [kind.is_plain for kind in (old, new) if kind.has_values]
     if any(are_plain):
         found = _widened_plain(old, new) if all(are_plain) else None
     else:
-        from airflow_xcom_offload.codecs.tables.chunks import dtypes
+        from airflow_xcom_offload.codecs.tables.chunks import pandas_types
 
-        found = dtypes.widened(old, new, may_mix)
+        found = pandas_types.widened(old, new, may_mix)
     if found is None:
         raise _conflict(new, f"it holds {_name(new)}, but {old.place} holds {_name(old)}")
     return found
-
-
-def _is_plain(description: Any) -> bool:
-    """Whether it describes an Arrow or polars column, and not one of pandas or of Python objects."""
-    return description is None or isinstance(description, Polars)
 
 
 def _widened_plain(old: Kind, new: Kind) -> Kind | None:
@@ -149,4 +154,4 @@ def _name(kind: Kind) -> str:
 
 def _conflict(kind: Kind, problem: str) -> UnsupportedValueError:
     advice = "Give the column one type throughout, as with dtype=, a cast or schema=."
-    return kind.place.refusal(kind.field.name, f"{problem}. {advice}")
+    return kind.place.refusal(kind.name, f"{problem}. {advice}")

@@ -10,8 +10,9 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
+from airflow_xcom_offload.codecs.tables import descriptions as described
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, chunks_of, is_in_nanoseconds, uses_nanoseconds
-from airflow_xcom_offload.codecs.tables.descriptions import Masked, Object, Sparse, Text
+from airflow_xcom_offload.codecs.tables.descriptions import Cells, Masked, Object, Sparse, Text
 from airflow_xcom_offload.codecs.tables.header import mark_of
 from airflow_xcom_offload.codecs.tables.paired import is_paired, natural_field, part_of
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -63,6 +64,15 @@ class Kind(Struct, frozen=True):
         seen = frozenset(map(array_to_ipc, orders))
         return cls(field, description, place, has_values, has_nulls, has_nanoseconds, digits, seen)
 
+    @classmethod
+    def absent(cls, name: str, place: Place) -> Kind:
+        """The column of a key that some records lack."""
+        return cls(pa.field(name, pa.null()), Object(Cells("str", "None")), place, has_values=False, has_nulls=True)
+
+    @property
+    def name(self) -> str:
+        return str(self.field.name)
+
     @property
     def type(self) -> pa.DataType:
         return self.field.type
@@ -76,6 +86,29 @@ class Kind(Struct, frozen=True):
     @property
     def mark(self) -> bytes | None:
         return mark_of(self.field)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an Arrow or polars column, and not one of pandas or of Python objects."""
+        return self.description is None or isinstance(self.description, described.Polars)
+
+    @property
+    def gap(self) -> str:
+        """The name of the object that a gap in this column becomes."""
+        match self.description.dense if isinstance(self.description, Sparse) else self.description:
+            case Object(cells):
+                return cells.missing or "None"
+            case Text(missing=missing):
+                return missing
+            case Masked() | described.Arrow():
+                return "NA"
+            case described.Zoned() | described.Period():
+                return "NaT"
+            case str(dtype) if np.dtype(dtype).kind in "Mm":
+                return "NaT"
+            case None | described.Polars() | described.Geometry():
+                return "None"
+        return "nan"
 
     @property
     def fits_microseconds(self) -> bool:

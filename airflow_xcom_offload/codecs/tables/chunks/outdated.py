@@ -8,21 +8,21 @@ from functools import reduce
 from typing import Any
 
 import pyarrow as pa
-from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, make_table
-from airflow_xcom_offload.codecs.tables.chunks import drift, stored
+from airflow_xcom_offload.codecs.tables.chunks import drift
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Object, Period, Polars, polars_details
+from airflow_xcom_offload.codecs.tables.chunks.stored import described, with_descriptions
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Object, Period, Polars
 from airflow_xcom_offload.codecs.tables.file import TableFile
-from airflow_xcom_offload.codecs.tables.header import ENCODED, Header, mark_of
+from airflow_xcom_offload.codecs.tables.header import ENCODED, mark_of
 
 
 def outdated_columns(file: TableFile) -> list[int]:
     """Return the positions of Decimals and wide integers as text, periods as ordinals, and cells in our encoding."""
     if file.format > 1:
         return []
-    header, descriptions = stored.described(file)
+    header, descriptions = described(file)
     is_multi_index = getattr(getattr(header.details, "index", None), "levels", None)
     width = len(header.details.columns) if is_multi_index else len(descriptions)
     return [position for position in range(width) if _is_outdated(file.schema.field(position), descriptions[position])]
@@ -54,13 +54,13 @@ def upgraded(file: TableFile, positions: Iterable[int] | None = None) -> TableFi
 class _Upgraded(TableFile):
     def __init__(self, file: TableFile, outdated: list[int]) -> None:
         self._file, self.group_rows, self.first_row = file, file.group_rows, file.first_row
-        header, self._descriptions = stored.described(file)
+        header, self._descriptions = described(file)
         self._is_polars = header.library == "polars"
         self._kinds = {position: drift.settled(reduce(drift.merged, self._kinds_in(position))) for position in outdated}
         fields, descriptions = list(file.schema), list(self._descriptions)
         for position, kind in self._kinds.items():
             fields[position], descriptions[position] = kind.field, kind.description
-        self.schema, self.header = pa.schema(fields, file.schema.metadata), _with_descriptions(header, descriptions)
+        self.schema, self.header = pa.schema(fields, file.schema.metadata), with_descriptions(header, descriptions)
 
     def read_groups(self, positions: list[int], numbers: Sequence[int], *, eager: bool) -> Generator[pa.Table]:
         schema = pa.schema(map(self.schema.field, positions), self.schema.metadata)
@@ -88,12 +88,3 @@ class _Upgraded(TableFile):
         data = pa.chunked_array(chunks_of(column.rows(0, len(data))))
         field = column.field(self._file.schema.field(position).name)
         return data, Kind.of(field, description, Place(0, "row group"), data)
-
-
-def _with_descriptions(header: Header, descriptions: list[Any]) -> Header:
-    if header.library == "polars":
-        return replace(header, details=polars_details(descriptions))
-    width, index = len(header.details.columns), header.details.index
-    if index and (index.values or index.arrays):
-        index = replace(index, values=None, arrays=descriptions[width:])
-    return replace(header, details=replace(header.details, columns=descriptions[:width], index=index))

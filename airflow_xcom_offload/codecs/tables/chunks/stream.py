@@ -2,104 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any
 
 import pyarrow as pa
-from msgspec.structs import replace
 
-from airflow_xcom_offload.codecs.contract import Sink
-from airflow_xcom_offload.codecs.tables.chunks.chunk import Chunk, Copier
-from airflow_xcom_offload.codecs.tables.chunks.common import CommonSchema
+from airflow_xcom_offload.codecs import registry
+from airflow_xcom_offload.codecs.contract import Sink, Source
+from airflow_xcom_offload.codecs.tables import open_parquet
+from airflow_xcom_offload.codecs.tables.chunks import records
 from airflow_xcom_offload.codecs.tables.chunks.declared import DeclaredSchema
-from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.chunks.records import Records
-from airflow_xcom_offload.codecs.tables.file import TableFile
-from airflow_xcom_offload.errors import UnsupportedValueError
+from airflow_xcom_offload.codecs.tables.chunks.kinds import Place
+from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
+from airflow_xcom_offload.codecs.tables.chunks.slices import Copier, Slice, not_a_table, slices_of
+from airflow_xcom_offload.errors import MissingDependencyError
+
+#: Stores what a function writes, and returns it for reading.
+WriteFile = Callable[[Callable[[Sink], object]], Source]
 
 
-class _Piece(NamedTuple):
-    table: pa.Table
-    kinds: list[Kind]
+def chunks_in(source: Any) -> Iterator[Any]:
+    """A source that knows its schema starts with an empty chunk, so that a result with no rows keeps its columns."""
+    kind: type = type(source)
+    name = (registry.codec_for(kind) or ("",))[0]
+    if name == "polars.LazyFrame":
+        if not hasattr(source, "collect_batches"):
+            raise MissingDependencyError("streaming a LazyFrame needs polars 1.34 or later. Upgrade polars.")
+        return chain([source.clear().collect()], source.collect_batches())
+    if name == "pyarrow.RecordBatchReader" or (not name and hasattr(source, "__arrow_c_stream__")):
+        reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
+        return chain([pa.Table.from_batches([], reader.schema)], reader)
+    if name or isinstance(source, str | bytes | Mapping) or not isinstance(source, Iterable):
+        raise not_a_table(source)
+    return _frames_in(iter(source), may_change=not isinstance(source, list | tuple))
 
 
-class ChunkStream:
-    """Call ``write_file`` until ``finished``. If that took more than one file, ``write_joined`` makes one of them.
+def _frames_in(items: Iterator[Any], *, may_change: bool) -> Iterator[Any]:
+    first = list(islice(items, 1))
+    are_records = any(map(records.is_record_or_page, first))
+    # The first item is handed over and not kept, since it may be large.
+    items = chain((first.pop() for _ in range(len(first))), items)
+    yield from records.frames_of(items, may_change=may_change) if are_records else items
 
-    ``schema`` is a pyarrow schema, a polars schema or an example table.
-    """
 
-    def __init__(self, chunks: Iterator[Any], schema: Any = None) -> None:
-        self._declared = None if schema is None else DeclaredSchema(schema)
-        self._common, self._copier = CommonSchema(), Copier()
-        self._kinds_of_files: list[list[Kind]] = []
-        self._pieces = self._read(chunks)
-        self._waiting = next(self._pieces, None)
-        #: The rows of the latest file, and its columns besides the index.
-        self.shape = 0, 0
+def write_chunks(chunks: Iterator[Any], schema: Any, write_file: WriteFile) -> tuple[Source, tuple[int, int]]:
+    """Return one file of all the rows, and its shape. ``schema`` is a pyarrow or polars schema, or an example table."""
+    stream = _Stream()
+    runs = groupby(stream.conformed(_slices(chunks, schema)), lambda _: len(stream.ended))
+    files = [write_file(partial(stream.write, tables)) for _, tables in runs]
+    whole = stream.profile.settled()
+    if stream.ended or whole != stream.profile:
+        # A source keeps some of what was read from it, so each is let go in its turn.
+        groups = (
+            whole.conform(group, profile)
+            for profile in (*stream.ended, stream.profile)
+            for group in open_parquet(files.pop(0)).row_groups()
+        )
+        files = [write_file(lambda sink: whole.write(sink, groups))]
+    return files[0], (whole.num_rows, whole.width)
 
-    @property
-    def finished(self) -> bool:
-        return self._waiting is None
 
-    def write_file(self, sink: Sink) -> None:
-        self.shape = self._common.write(sink, self._until_drift())
+class _Stream:
+    #: Of all slices so far.
+    profile: Profile
 
-    def write_joined(self, sink: Sink, files: Iterable[TableFile]) -> None:
-        self._common.settle()
-        pairs = zip(files, self._kinds_of_files, strict=True)
-        groups = (self._common.conform(group, kinds) for file, kinds in pairs for group in file.row_groups())
-        self.shape = self._common.write(sink, groups)
+    def __init__(self) -> None:
+        #: The profile of each file that a drift has ended.
+        self.ended: list[Profile] = []
 
-    def _until_drift(self) -> Iterator[pa.Table]:
-        kinds = self._common.kinds
-        while self._waiting is not None and self._is_stored_like(kinds):
-            kinds = self._common.kinds
-            yield self._common.conform(*self._waiting)
-            # The chunk that was just written must be free before the next is made.
-            self._waiting = None
-            self._waiting = next(self._pieces, None)
-        self._kinds_of_files.append(kinds)
+    def conformed(self, slices: Iterator[Slice]) -> Iterator[pa.Table]:
+        """Yield the slices that have rows, or else the first, which still has its categories."""
+        table, self.profile = first = next(slices)
+        if table.num_rows:
+            del first  # It may be large.
+            yield table
+        for table, own in slices:
+            before, self.profile = self.profile, self.profile.merged(own)
+            if before.num_rows and not before.is_stored_like(self.profile):
+                self.ended.append(before)
+            if table.num_rows:
+                yield self.profile.conform(table, own)
+        if not self.profile.num_rows:
+            yield self.profile.conform(*first)
 
-    def _is_stored_like(self, kinds: list[Kind]) -> bool:
-        return len(kinds) == len(self._common.kinds) and all(map(Kind.is_stored_like, kinds, self._common.kinds))
+    def write(self, tables: Iterable[pa.Table], sink: Sink) -> None:
+        self.profile.write(sink, tables, lambda: self.profile.header)
 
-    def _read(self, chunks: Iterator[Any]) -> Iterator[_Piece]:
-        """Yield the pieces that have rows, or else an empty one, which still has its categories."""
-        number, empty, has_rows = 0, None, False
-        for chunk in chunks:
-            for piece in self._pieces_of(chunk, Place(number)):
-                if piece.table.num_rows:
-                    has_rows = True
-                    yield piece
-                empty = None if has_rows else empty or piece
-            number += 1  # noqa: SIM113 ``enumerate`` would keep the chunk while the next is made.
-            del chunk
-        if empty is not None:
-            yield empty
-        elif not has_rows and self._declared:
-            yield from self._pieces_of(self._declared.empty, Place(0))
 
-    def _pieces_of(self, value: Any, place: Place) -> Iterator[_Piece]:
-        if is_records := isinstance(value, Records):
-            value, place = value.frame, Place(value.start, "records from")
-        try:
-            chunk = Chunk.of(value)
-        except UnsupportedValueError as error:
-            raise error.inside(f", {place}") from error.__cause__
-        state = chunk.state
-        if not state.num_rows and not state.columns:
-            return
-        for table in map(self._copier.copy, state.slices()):
-            header, metadata = state.header, state.schema.metadata
-            if is_records and not state.columns:  # Later records will bring the labels.
-                header = replace(header, details=replace(header.details, labels=[]))
-            columns = zip(table.schema, chunk.descriptions, table.columns, strict=True)
-            kinds = [Kind.of(field, description, place, data) for field, description, data in columns]
-            if self._declared:
-                header, table, kinds = self._declared.fit(header, table, kinds, place, is_records=is_records)
-                metadata = self._declared.metadata or metadata
-            self._common.add(
-                header, kinds, place, has_rows=table.num_rows > 0, metadata=metadata, is_records=is_records
-            )
-            yield _Piece(table, kinds)
+def _slices(chunks: Iterator[Any], schema: Any) -> Iterator[Slice]:
+    """Yield at least one."""
+    declared = None if schema is None else DeclaredSchema(schema)
+    copier, number, has_any = Copier(), 0, False
+    for chunk in chunks:
+        for table, profile in slices_of(chunk, Place(number), copier):
+            if profile.num_rows or profile.kinds:
+                has_any = True
+                yield declared.fit(table, profile) if declared else (table, profile)
+        number += 1  # noqa: SIM113 ``enumerate`` would keep the chunk while the next is made.
+        del chunk
+    if not has_any:
+        [empty] = slices_of(declared.empty if declared else pa.Table.from_batches([], pa.schema([])), Place(0), copier)
+        yield declared.fit(*empty) if declared else empty

@@ -1,4 +1,4 @@
-"""The pandas dtype for the values of two columns, or for an Arrow type."""
+"""The pandas dtype for the values of two columns, or for an Arrow type. Python objects keep every cell exactly."""
 
 from __future__ import annotations
 
@@ -10,15 +10,24 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.tables import descriptions as described
-from airflow_xcom_offload.codecs.tables.chunks import objects
+from airflow_xcom_offload.codecs.tables.arrays import chunks_of
+from airflow_xcom_offload.codecs.tables.chunks.arrow_types import cast, wider
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind
-from airflow_xcom_offload.codecs.tables.chunks.widening import wider
 from airflow_xcom_offload.codecs.tables.descriptions import Arrow, Category, Cells, Masked, Object, Text, Zoned
-from airflow_xcom_offload.codecs.tables.pandas import columns, natural, zones
+from airflow_xcom_offload.codecs.tables.header import ENCODED, MARK, RAW
+from airflow_xcom_offload.codecs.tables.paired import PAIRED, pair_type, part_of
+from airflow_xcom_offload.codecs.tables.pandas import alike, cells, columns, natural, zones
+from airflow_xcom_offload.codecs.tables.pandas.typed import MISSING, TypedCells
 from airflow_xcom_offload.codecs.tables.pyarrow import extension_names
 
 _is = pa.types
 _IN_NUMPY = (_is.is_integer, _is.is_floating, _is.is_boolean, _is.is_timestamp, _is.is_duration)
+_INT64_DIGITS = 19
+_TEXT = (pa.string(), pa.large_string())
+
+
+class _Apart(Exception):
+    """One description cannot give back the cells of both."""
 
 
 def widened(old: Kind, new: Kind, may_mix: bool) -> Kind | None:
@@ -34,7 +43,7 @@ def widened(old: Kind, new: Kind, may_mix: bool) -> Kind | None:
     have_a_common_type = wider(old.natural_type, new.natural_type) is not None
     are_zoned = all(kind is not None and isinstance(kind.description, Zoned) for kind in inner)
     if may_mix or is_mixed or are_zoned or all(are_objects) or (any(are_objects) and have_a_common_type):
-        return objects.widened(old, new)
+        return paired(old, new)
     return None
 
 
@@ -63,8 +72,10 @@ def _common(old: Kind, new: Kind, type_: pa.DataType) -> Any:
         return None
     first, second = one.description, other.description
     if isinstance(first, Object) or isinstance(second, Object):
-        cells = objects.common_cells(one, other)
-        return cells and Object(cells)
+        try:
+            return Object(_common_cells(_as_cells(one), one.natural_type, _as_cells(other), other.natural_type))
+        except _Apart:
+            return None
     if type(first) is type(second) is described.Interval and first.closed == second.closed:
         left, right = (kind.as_(kind.type.field(0).type, kind.description.ends) for kind in (one, other))
         ends = _common(left, right, type_.field(0).type)
@@ -89,6 +100,93 @@ def _offset(zoned: Any) -> Any:
     return zoned.zone if offset is None else offset
 
 
+def _as_cells(kind: Kind) -> Cells:
+    if isinstance(kind.description, Object):
+        return kind.description.cells
+    name = natural.kind_of(kind.type) if kind.has_values else "str"
+    if name not in ("str", "int", "float", "bool") or isinstance(kind.description, described.Extension):
+        raise _Apart
+    return Cells(name, kind.gap if kind.has_nulls else None)
+
+
+def _common_cells(one: Cells, one_type: pa.DataType, other: Cells, other_type: pa.DataType) -> Cells:
+    missing = one.missing or other.missing
+    if other.missing not in (None, missing):
+        raise _Apart
+    if _is.is_null(one_type) or _is.is_null(other_type):
+        return replace(other if _is.is_null(one_type) else one, missing=missing)
+    if one.kind != other.kind or type(one.detail) is not type(other.detail):
+        raise _Apart
+    if isinstance(one.detail, Cells):
+        return Cells(
+            one.kind, missing, _common_cells(one.detail, one_type.value_type, other.detail, other_type.value_type)
+        )
+    if one.kind == "dict":  # The caller has found a wider type, so the keys are the same.
+        types = ([field.type for field in type_] for type_ in (one_type, other_type))
+        return Cells("dict", missing, list(map(_common_cells, one.detail, next(types), other.detail, next(types))))
+    if one_type != other_type and one.kind != "str":
+        raise _Apart
+    return replace(one, missing=missing)
+
+
+def paired(old: Kind, new: Kind) -> Kind:
+    """Return the pair whose natural form suits both, or our value encoding if none does."""
+    type_, is_json = _natural_form(old, new)
+    if type_ is None:
+        field, description = pa.field(old.field.name, pa.large_binary(), metadata={MARK: ENCODED}), Cells("encoded")
+    else:
+        field = pa.field(old.field.name, pair_type(type_, pa.large_binary()), metadata={MARK: PAIRED})
+        description = Cells("json" if is_json else "paired", old.gap)
+    return replace(old, field=field, description=Object(description))
+
+
+def _natural_form(old: Kind, new: Kind) -> tuple[pa.DataType | None, bool]:
+    types = [_in_utc(kind.natural_type) for kind in (old, new)]
+    if {old.mark, new.mark} & {ENCODED, RAW}:
+        return None, False
+    if any(isinstance(kind.description, Object) and kind.description.cells.kind == "json" for kind in (old, new)):
+        return (None, False) if pa.large_binary() in types else (pa.large_string(), True)
+    type_ = wider(*types)
+    if type_ is not None and _is.is_decimal(type_):
+        digits = max(old.whole_digits, new.whole_digits, _INT64_DIGITS * any(map(_is.is_integer, types)))
+        return alike.decimal_type(digits, type_.scale), False
+    if type_ is not None:
+        return type_, False
+    are_numbers = all(_is.is_integer(type_) or _is.is_floating(type_) or _is.is_decimal(type_) for type_ in types)
+    if are_numbers or pa.large_binary() in types:
+        return None, False
+    return pa.large_string(), any(type_.num_fields for type_ in types)
+
+
+def _in_utc(type_: pa.DataType) -> pa.DataType:
+    return pa.timestamp(type_.unit, "UTC") if _is.is_timestamp(type_) and type_.tz else type_
+
+
+def to_paired(data: pa.ChunkedArray, source: Kind, target: Kind) -> pa.ChunkedArray:
+    objects = TypedCells(objects_of(data, source))
+    if target.mark == ENCODED:
+        return pa.chunked_array([cells.encoded(objects.cells)])
+    type_, description = target.type.field("natural").type, target.description.cells
+    if not source.has_values:
+        array = pa.nulls(len(data), type_)
+    elif type_ in _TEXT:
+        try:
+            array = natural.as_text(objects, is_json=description.kind == "json").cast(type_)
+        except natural.NoNaturalForm:
+            raise pa.ArrowInvalid("a cell cannot be written as text") from None
+    else:
+        array = pa.concat_arrays(chunks_of(cast(part_of(data, "natural") if source.mark else data, type_)))
+    return pa.chunked_array([cells.paired(objects, array, description)])
+
+
+def objects_of(data: pa.ChunkedArray, kind: Kind) -> list[Any]:
+    if not kind.has_values and not kind.mark:
+        return [MISSING[kind.gap]] * len(data)
+    array = columns.reader(kind.final_description, len(data)).read(data).finish()
+    objects: list[Any] = pd.Series(array, dtype=array.dtype).astype(object).tolist()
+    return objects
+
+
 def description_for(type_: pa.DataType) -> described.Description:
     """Return the dtype that pandas users expect of a column of this type."""
     if _is.is_dictionary(type_):
@@ -100,8 +198,8 @@ def description_for(type_: pa.DataType) -> described.Description:
     if _is.is_string(type_) or _is.is_large_string(type_):
         text = pd.Series([""]).dtype
         return Text(*columns.text_kind(text)) if isinstance(text, pd.StringDtype) else Object(Cells("str", "None"))
-    cells = _cells_for(type_)
-    return Object(cells) if cells else Arrow(extension_names([type_]))
+    objects = _cells_for(type_)
+    return Object(objects) if objects else Arrow(extension_names([type_]))
 
 
 def _cells_for(type_: pa.DataType) -> Cells | None:

@@ -1,14 +1,15 @@
-"""One chunk of a stream, as Arrow data that belongs to us."""
+"""One chunk of a stream, as slices of Arrow data that belong to us, each with its profile."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-from msgspec import Struct
 from msgspec.structs import replace
 
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.tables.arrays import (
     array_from_ipc,
     array_to_ipc,
@@ -17,42 +18,66 @@ from airflow_xcom_offload.codecs.tables.arrays import (
     make_table,
     to_ipc,
 )
-from airflow_xcom_offload.codecs.tables.chunks.sources import frame_state, not_a_table
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Index, polars_columns
+from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
+from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
+from airflow_xcom_offload.codecs.tables.chunks.records import Records
+from airflow_xcom_offload.codecs.tables.chunks.stored import described
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Index
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
+from airflow_xcom_offload.errors import UnsupportedValueError
+
+Slice = tuple[pa.Table, Profile]
 
 _WITHOUT_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
-class Chunk(Struct, frozen=True):
-    state: TableState
-    #: For each column, those of the index too.
-    descriptions: list[Any]
-
-    @classmethod
-    def of(cls, value: Any) -> Chunk:
-        state = frame_state(value)
-        if state is None:
-            raise not_a_table(value)
-        if state.header.library == "pyarrow":
-            return cls(state, [None] * len(state.columns))
-        if state.header.library == "polars":
-            return cls(state, polars_columns(state.header.details))
-        return _of_pandas(value, state)
+def frame_state(value: object) -> TableState | None:
+    """Encode a pandas, polars or Arrow table; return None for anything else."""
+    kind: type = type(value)
+    name, codec = registry.codec_for(kind) or ("", None)
+    if codec is None or registry.is_users(name) or not Header(name).is_frame:
+        return None
+    state: TableState = codec.encode(value)
+    return state
 
 
-def _of_pandas(frame: Any, state: TableState) -> Chunk:
+def not_a_table(value: object) -> UnsupportedValueError:
+    return UnsupportedValueError(
+        f"offload() got a {type(value).__name__}. Give it a pandas, polars or Arrow table, an iterator of them, "
+        "records or pages of records, a RecordBatchReader or a LazyFrame."
+    )
+
+
+def slices_of(chunk: Any, place: Place, copier: Copier) -> Iterator[Slice]:
+    """Yield at least one."""
+    if is_records := isinstance(chunk, Records):
+        chunk, place = chunk.frame, Place(chunk.start, "records from")
+    try:
+        if (state := frame_state(chunk)) is None:
+            raise not_a_table(chunk)
+        if state.header.library == "pandas":
+            state = _with_plain_index(state, chunk.index)
+    except UnsupportedValueError as error:
+        raise error.inside(f", {place}") from error.__cause__
+    header, descriptions = described(state)
+    if is_records and not state.columns:  # Later records will bring the labels.
+        header = replace(header, details=replace(header.details, labels=[]))
+    for table in map(copier.copy, state.slices()):
+        columns = zip(table.schema, descriptions, table.columns, strict=True)
+        kinds = [Kind.of(field, description, place, data) for field, description, data in columns]
+        yield table, Profile(header, kinds, place, table.num_rows, state.schema.metadata, is_records)
+
+
+def _with_plain_index(state: TableState, index: Any) -> TableState:
     """Give each index level a plain column. Unnamed integers only number the rows, so they are left out."""
     from airflow_xcom_offload.codecs.tables.pandas import columns, frames
     from airflow_xcom_offload.codecs.tables.pandas.labels import pack_labels
 
-    index, details = frame.index, state.header.details
+    details = state.header.details
     width = len(details.columns)
-    numbers_rows = index.names == [None] and index.dtype.kind in "iu"
+    numbers_rows = index.names == [None] and (index.dtype.kind in "iu" or (not len(index) and index.dtype == object))
     levels = [] if numbers_rows else [index.get_level_values(level) for level in range(index.nlevels)]
-    if not len(index) and index.names == [None] and index.dtype == object:
-        levels = []
     encoded = [
         *zip(state.columns, details.columns, strict=False),
         *(columns.encode(columns.values_of(level)) for level in levels),
@@ -61,11 +86,11 @@ def _of_pandas(frame: Any, state: TableState) -> Chunk:
         _with_wide_codes(column) if isinstance(description, Category) else column for column, description in encoded
     ]
     names = unique_names([*state.schema.names[:width], *frames.level_names([level.name for level in levels])])
-    described = Index([pack_labels(level.name) for level in levels]) if levels else None
-    header = Header(state.header.codec, replace(details, index=described), tuple(names[width:]))
+    arrays = [description for _, description in encoded[width:]]
+    plain = Index([pack_labels(level.name) for level in levels], arrays=arrays) if levels else None
+    header = Header(state.header.codec, replace(details, index=plain), tuple(names[width:]))
     schema = pa.schema([column.field(name) for column, name in zip(stored, names, strict=True)])
-    flat = TableState(header, schema, stored, state.num_rows, summary=state.summary)
-    return Chunk(flat, [description for _, description in encoded])
+    return TableState(header, schema, stored, state.num_rows, summary=state.summary)
 
 
 def _with_wide_codes(column: LazyColumn) -> LazyColumn:
