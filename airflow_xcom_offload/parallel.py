@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from functools import wraps
 from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from airflow_xcom_offload.errors import OffloadError
 
@@ -71,6 +71,19 @@ class Workers:
                 job[0].cancel()
             _run(*job)
             del job  # An idle thread must not keep its last input and result alive.
+
+
+class cached(Generic[Result]):
+    """Like ``cached_property``, which up to Python 3.11 has one lock for all instances: a hung read stops them all."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: Result = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 def in_parallel(

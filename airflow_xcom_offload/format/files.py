@@ -18,6 +18,10 @@ class FileEntry(NamedTuple):
     size: int
     executable: bool
 
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
 
 class Listing(NamedTuple):
     name: str

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from airflow_xcom_offload.codecs.contract import Source
 from airflow_xcom_offload.errors import DamagedDataError, StorageError, TargetExistsError
@@ -57,51 +58,34 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
         raise
 
 
-class _Piece(NamedTuple):
-    path: Path
-    #: Where it goes in its file, and where it is in its object.
-    position: int
-    start: int
-    end: int
-
-
 def write_files(folder: Path, files: Sequence[FileEntry], sources: Sequence[Source]) -> None:
     """Make files in folders that exist already. Neighbours in an object are fetched in one request."""
     for entry in files:
         (folder / entry.path).touch(0o777 if entry.executable else 0o666, exist_ok=False)
     threads = min(sources[0].concurrency, _MOST_THREADS)
-    for _ in in_parallel(_write_pieces, _requests(folder, files, sources), threads=threads):
+    for _ in in_parallel(partial(_write_window, folder), _windows(files, sources), threads=threads):
         pass
 
 
-def _requests(
-    folder: Path, files: Sequence[FileEntry], sources: Sequence[Source]
-) -> Iterator[tuple[Source, list[_Piece]]]:
-    by_source: dict[int, list[_Piece]] = {}
-    for path, number, offset, size, _ in sorted(files, key=lambda entry: entry.offset):
-        by_source.setdefault(number, []).extend(
-            _Piece(folder / path, at, offset + at, offset + min(at + _RANGE, size)) for at in range(0, size, _RANGE)
-        )
-    for number, pieces in by_source.items():
+def _windows(files: Sequence[FileEntry], sources: Sequence[Source]) -> Iterator[tuple[Source, int, list[FileEntry]]]:
+    """Yield an object, the start of a range of it, and the files that have bytes there."""
+    by_source: dict[int, dict[int, list[FileEntry]]] = defaultdict(lambda: defaultdict(list))
+    for entry in files:
+        for start in range(entry.offset - entry.offset % _RANGE, entry.end, _RANGE) if entry.size else ():
+            by_source[entry.source][start].append(entry)
+    for number, windows in by_source.items():
         source = reopened(sources[number])
-        request: list[_Piece] = []
-        for piece in pieces:
-            if request and piece.end - request[0].start > _RANGE:
-                yield source, request
-                request = []
-            request.append(piece)
-        if request:
-            yield source, request
+        yield from ((source, start, entries) for start, entries in windows.items())
 
 
-def _write_pieces(request: tuple[Source, list[_Piece]]) -> None:
-    source, pieces = request
-    low = pieces[0].start
-    data = read_exactly(source, low, max(piece.end for piece in pieces))
-    for piece in pieces:
-        with open(piece.path, "r+b") as file:
-            file.seek(piece.position)
-            file.write(data[piece.start - low : piece.end - low])
+def _write_window(folder: Path, window: tuple[Source, int, list[FileEntry]]) -> None:
+    source, start, entries = window
+    low = max(start, min(entry.offset for entry in entries))
+    data = read_exactly(source, low, min(start + _RANGE, max(entry.end for entry in entries)))
+    for entry in entries:
+        with open(folder / entry.path, "r+b") as file:
+            file.seek(max(low - entry.offset, 0))
+            file.write(data[max(entry.offset - low, 0) : entry.end - low])
 
 
 def read_exactly(source: Source, start: int, end: int) -> memoryview:

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -13,6 +14,8 @@ from airflow_xcom_offload.errors import UnsupportedValueError
 #: The most files and folders below one folder. Their listing is held in memory by every task that pulls it.
 MAX_ENTRIES = 100_000
 READ_BYTES = 4 * 1024 * 1024
+
+_version = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class LocalFile(NamedTuple):
@@ -31,8 +34,13 @@ class LocalFile(NamedTuple):
         return bool(self.status.st_mode & stat.S_IXUSR)
 
     @property
-    def identity(self) -> tuple[int, int]:
-        return self.status.st_dev, self.status.st_ino
+    def size(self) -> int:
+        return self.status.st_size
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """It is the same for links to one file, and changes when the file does."""
+        return _version(self.status)
 
 
 def look_up(path: str, local_path: str) -> LocalFile:
@@ -47,7 +55,7 @@ def walk(top: LocalFile) -> list[LocalFile]:
     """Return all that is below a folder, each folder before its contents. A link stands for what it points at."""
     real_top = os.path.realpath(top.local_path)
     found: list[LocalFile] = []
-    waiting = [(top._replace(path=""), {top.identity})]
+    waiting = [(top._replace(path=""), {top.version})]
     while waiting:
         folder, ancestors = waiting.pop()
         with _explaining(folder.local_path), os.scandir(folder.local_path) as entries:
@@ -59,10 +67,10 @@ def walk(top: LocalFile) -> list[LocalFile]:
                 if entry.is_symlink() and os.path.commonpath([real_top, os.path.realpath(entry.path)]) != real_top:
                     raise _refused(entry.path, "is a link that leaves the folder. Copy what it points at, or remove it")
                 found.append(child := look_up(os.path.join(folder.path, entry.name), entry.path))
-                if child.is_folder and child.identity in ancestors:
+                if child.is_folder and child.version in ancestors:
                     raise _refused(entry.path, "is a link to a folder that holds it. Remove it")
                 if child.is_folder:
-                    waiting.append((child, {*ancestors, child.identity}))
+                    waiting.append((child, {*ancestors, child.version}))
     return sorted(found, key=lambda file: file.path.split("/"))
 
 
@@ -73,7 +81,7 @@ def contents(file: LocalFile) -> Iterator[bytes]:
         descriptor = os.open(file.local_path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             _check_unchanged(file.local_path, file.status, os.fstat(descriptor))
-            left = file.status.st_size
+            left = file.size
             while left >= 0 and (data := os.read(descriptor, min(left + 1, READ_BYTES))):
                 left -= len(data)
                 yield data
@@ -96,8 +104,7 @@ def watched(file: Any, pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _check_unchanged(name: str, before: os.stat_result, after: os.stat_result) -> None:
-    fields = ("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
-    if any(getattr(before, field) != getattr(after, field) for field in fields):
+    if _version(before) != _version(after):
         raise _changed(name)
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import accumulate, chain
 from typing import Any
 
+from airflow_xcom_offload.codecs.contract import Sink
 from airflow_xcom_offload.errors import UnsupportedValueError
 from airflow_xcom_offload.format.files import FileEntry, Listing, stored_file, stored_folder
-from airflow_xcom_offload.format.objects import ObjectReader, ObjectWriter
+from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.pull.stored_file import StoredFile
 from airflow_xcom_offload.pull.stored_folder import StoredFolder
 from airflow_xcom_offload.push import local_files
@@ -27,6 +29,7 @@ def offload_files(source: Any, destination: Destination) -> StoredFile | StoredF
     if isinstance(source, StoredFolder) or (isinstance(source, StoredFile) and source.has_own_object):
         return source
     if isinstance(source, StoredFile):
+        destination.encrypt |= source.is_encrypted  # Its bytes must not be written again in the clear.
         with source.open() as file:
             return _offload_file(source.name, _rest_of(file), source.is_executable, destination)
     if not isinstance(source, str | os.PathLike):
@@ -52,24 +55,15 @@ def _offload_folder(top: LocalFile, destination: Destination) -> StoredFolder:
     files = [file for file in found if not file.is_folder]
     objects: list[Future[ObjectReader]] = []
     #: The object and offset of each file's bytes. Links to one file share them.
-    places: dict[tuple[int, int], tuple[int, int]] = {}
+    places: dict[tuple[int, ...], tuple[int, int]] = {}
+    for group in _by_object({file.version: file for file in files}.values()):
+        for file, offset in zip(group, accumulate((file.size for file in group), initial=0), strict=False):
+            places[file.version] = len(objects), offset
+        objects.append(_add_object(chain.from_iterable(map(local_files.contents, group)), destination))
+        if len(group) == 1:
+            objects[-1].result()  # Each large upload under way holds its own buffers.
 
-    pack = destination.open("folder", is_stream=True)
-    for file in files:
-        if file.status.st_size < _PACKED_BELOW and file.identity not in places:
-            if pack.size >= _PACK_BYTES:
-                objects.append(destination.commit(pack))
-                pack = destination.open("folder", is_stream=True)
-            places[file.identity] = len(objects), pack.size
-            _write_all(local_files.contents(file), pack)
-    objects.append(destination.commit(pack))
-    for file in files:
-        if file.identity not in places:
-            places[file.identity] = len(objects), 0
-            objects.append(_add_object(local_files.contents(file), destination))
-            objects[-1].result()  # Each upload under way holds its own buffers.
-
-    entries = [FileEntry(file.path, *places[file.identity], file.status.st_size, file.is_executable) for file in files]
+    entries = [FileEntry(file.path, *places[file.version], file.size, file.is_executable) for file in files]
     listing = Listing(top.path, entries, [each.path for each in found if each.is_folder])
     sources = [each.result() for each in objects]
     folder = StoredFolder(stored_folder(listing, sources), destination.origin)
@@ -77,14 +71,26 @@ def _offload_folder(top: LocalFile, destination: Destination) -> StoredFolder:
     return folder
 
 
+def _by_object(files: Collection[LocalFile]) -> Iterator[list[LocalFile]]:
+    """Yield the packs, of which there is at least one, and then each large file alone."""
+    pack: list[LocalFile] = []
+    size = 0
+    for file in (file for file in files if file.size < _PACKED_BELOW):
+        if size >= _PACK_BYTES:
+            yield pack
+            pack, size = [], 0
+        pack.append(file)
+        size += file.size
+    yield pack
+    yield from ([file] for file in files if file.size >= _PACKED_BELOW)
+
+
 def _add_object(pieces: Iterable[bytes], destination: Destination) -> Future[ObjectReader]:
-    _write_all(pieces, writer := destination.open("file", is_stream=True))
-    return destination.commit(writer)
+    def write(sink: Sink) -> None:
+        for piece in pieces:
+            sink.write(piece)
 
-
-def _write_all(pieces: Iterable[bytes], writer: ObjectWriter) -> None:
-    for piece in pieces:
-        writer.write(piece)
+    return destination.add("file", write, is_stream=True)
 
 
 def _name_of(file: Any) -> str:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from airflow_xcom_offload import DamagedDataError, StoredFolder, UnsupportedValueError, offload
 from airflow_xcom_offload.codecs.contract import Stored
+from airflow_xcom_offload.pull import downloads
 from airflow_xcom_offload.push import local_files, offload_files
 from tests.files.trees import snapshot
 from tests.support.hooks import count_downloads, files_in, pull, push, round_trip
@@ -36,6 +37,7 @@ def make(top, described):
 def test_generated_trees_come_back_whole(monkeypatch, described):
     monkeypatch.setattr(offload_files, "_PACKED_BELOW", 20)
     monkeypatch.setattr(offload_files, "_PACK_BYTES", 15)
+    monkeypatch.setattr(downloads, "_RANGE", 7)
     make(top := Path(tempfile.mkdtemp(), "top"), described)
     expected, stored = snapshot(top), round_trip(offload(top))
     assert snapshot(stored.download()) == expected
@@ -49,9 +51,9 @@ def test_many_small_files_are_one_object_and_one_of_them_is_read_alone(tmp_path,
     make(tmp_path / "many", {f"{number:04}.txt": (b"%04d" % number * 1000, False) for number in range(1000)})
     row = push(offload(tmp_path / "many").files)
     assert sorted(path.suffix for path in files_in(folder)) == [".bin", ".sums", ".zst"]
-    downloads = count_downloads(monkeypatch)
+    sizes = count_downloads(monkeypatch)
     assert pull(row)[700].download().read_bytes() == b"0700" * 1000
-    assert sum(downloads) < 300_000
+    assert sum(sizes) < 300_000
 
 
 def test_packed_file_has_a_uri_only_once_it_is_offloaded_alone(tree):
@@ -60,6 +62,14 @@ def test_packed_file_has_a_uri_only_once_it_is_offloaded_alone(tree):
     alone = offload(file)
     assert Path(alone.uri.removeprefix("file://")).read_text() == "#!/bin/sh\n"
     assert os.access(alone.download(), os.X_OK)
+
+
+def test_packed_file_that_is_encrypted_is_never_written_again_in_the_clear(tree, folder, configure):
+    configure(encryption_keys="a" * 43 + "=")
+    file = offload(tree) / "run.sh"
+    configure(encrypt="other_dag.*")
+    assert round_trip(offload(file)).open().read() == b"#!/bin/sh\n"
+    assert {path.suffix for path in files_in(folder)} == {".enc"}
 
 
 def test_looking_inside(tree):

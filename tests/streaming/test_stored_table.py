@@ -99,6 +99,16 @@ def test_large_ints_with_nulls_reach_pandas_unchanged():
     assert offload(pa.table({"n": [2**60 + 1, None]})).to_pandas()["n"].tolist() == [2**60 + 1, pd.NA]
 
 
+@pytest.mark.parametrize("library", [pa.table, pl.DataFrame])
+def test_large_ints_with_nulls_inside_cells_reach_pandas_unchanged(library):
+    large = 2**60 + 1
+    columns = {"list": [[large], [None]], "dict": [{"id": large}, {"id": None}], "small": [[1], [None]]}
+    frame = offload(library(columns)).to_pandas()
+    assert [cell.tolist() for cell in frame["list"]] == columns["list"]
+    assert frame["dict"].tolist() == columns["dict"]
+    assert frame["small"][0].dtype == float
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_bools, join, make_table
+from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_bools, join, make_table, size_of
 from airflow_xcom_offload.codecs.tables.file import Rows, TableFile
-from airflow_xcom_offload.codecs.tables.filters import Filter, filter_for
 from airflow_xcom_offload.codecs.tables.filters.labels import Labels
 from airflow_xcom_offload.codecs.tables.native import has_wide_decimals, is_unreadable
 from airflow_xcom_offload.codecs.tables.paired import natural_schema, natural_table
 from airflow_xcom_offload.errors import OffloadError
 
+if TYPE_CHECKING:
+    from airflow_xcom_offload.codecs.tables.filters.conditions import ConditionFilter
+    from airflow_xcom_offload.codecs.tables.filters.expressions import ExpressionFilter
+
+    Filter = ConditionFilter | ExpressionFilter
+
+_RELEASED_EVERY_BYTES = 4 * 1024 * 1024
 _EXACT_IN_A_FLOAT = 2**53
 _BYTES_TO_FILTER_AT_ONCE = 8 * 1024 * 1024
 
@@ -28,29 +33,23 @@ class Scan:
     """Serves one read. Unknown columns and malformed filters are refused before any row is downloaded."""
 
     def __init__(self, file: TableFile, columns: Any, filters: Any, limit: int | None = None) -> None:
-        self._file, self._filters, self._limit = file, filters, limit
-        labels = Labels(file)
-        self._has_all_columns = columns is None
+        self._file, self._limit = file, limit
+        self._filters = None if isinstance(filters, list | tuple) and not filters else filters
+        self._is_whole = columns is None and self._filters is None and limit is None
         if columns is None:
             self._columns = file.positions(None)
         else:
+            labels = Labels(file)
             chosen = columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
             self._columns = [position for label in chosen for position in labels.positions(label)]
 
-    @cached_property
-    def _filter(self) -> Filter | None:
-        return filter_for(self._file, self._filters)
-
     def reader(self, batch_size: int | None = None) -> pa.RecordBatchReader:
-        schema, _ = self._prepare_for_arrow(), self._filter
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            for piece, _ in self._pieces(self._columns, eager=False):
-                if piece.num_rows:
-                    table = natural_table(piece)
-                    yield from table.to_batches(batch_size) if batch_size else batches_of(table)
-
-        return pa.RecordBatchReader.from_batches(schema, batches())
+        schema = self._prepare_for_arrow()
+        if self._filters is None:
+            tables = self._file.row_groups(self._columns)
+        else:
+            tables = (table for table, _ in self._matching(self._columns, self._filter(), eager=False))
+        return pa.RecordBatchReader.from_batches(schema, _batches(tables, batch_size))
 
     def to_arrow(self) -> pa.Table:
         self._prepare_for_arrow()
@@ -60,7 +59,7 @@ class Scan:
         """Return a table of the library that pushed it, with its own dtypes, labels and index."""
         if self._file.header.library == "pyarrow":
             return self.to_arrow()
-        if self._has_all_columns and self._limit is None and self._filter is None:
+        if self._is_whole:
             return self._file.load()
         index = [at for at in self._file.positions(self._file.header.index_columns) if at not in self._columns]
         return self._file.restore(*self._read([*self._columns, *index]))
@@ -70,11 +69,9 @@ class Scan:
             return self.as_pushed()
         table = self.to_arrow()
         frame = table.to_pandas()
-        # pyarrow makes floats of an integer column with nulls.
         for field, column in zip(table.schema, table.columns, strict=True):
-            is_lossy = pa.types.is_integer(field.type) and column.null_count
-            if is_lossy and field.name in frame and (frame[field.name].abs() >= _EXACT_IN_A_FLOAT).any(axis=None):
-                frame[field.name] = _nullable_integers(column)
+            if field.name in frame and _is_rounded_by_arrow(column):
+                frame[field.name] = _with_exact_integers(column)
         return frame
 
     def to_polars(self) -> Any:
@@ -103,27 +100,49 @@ class Scan:
             )
         return natural_schema(pa.schema(fields, self._file.schema.metadata))
 
-    def _read(self, columns: list[int]) -> tuple[pa.Table, Rows]:
-        tables, rows = zip(*self._pieces(columns, eager=self._limit is None), strict=True)
-        table = join([table for table in tables if table.num_rows] or tables[:1])
-        return table, range(table.num_rows) if self._filter is None else np.concatenate(rows)
+    def _filter(self) -> Filter:
+        # These import pandas and more of pyarrow, which a read with no filter may not need.
+        from pyarrow.compute import Expression
 
-    def _pieces(self, columns: list[int], *, eager: bool) -> Iterator[tuple[pa.Table, NDArray[np.int64] | None]]:
-        """Yield the matching rows of each row group, and where they stood if there is a filter."""
+        if isinstance(self._filters, Expression):
+            from airflow_xcom_offload.codecs.tables.filters.expressions import ExpressionFilter
+
+            return ExpressionFilter(self._file, self._filters)
+        from airflow_xcom_offload.codecs.tables.filters.conditions import ConditionFilter
+
+        return ConditionFilter(self._file, self._filters)
+
+    def _read(self, columns: list[int]) -> tuple[pa.Table, Rows]:
+        if self._filters is None:
+            table = self._file.read(columns, None if self._limit is None else range(self._limit))
+            return table, range(table.num_rows)
+        tables, rows = zip(*self._matching(columns, self._filter(), eager=self._limit is None), strict=True)
+        return join([table for table in tables if table.num_rows] or tables[:1]), np.concatenate(rows)
+
+    def _matching(self, columns: list[int], filter_: Filter, *, eager: bool) -> Iterator[tuple[pa.Table, Rows]]:
+        """Yield the matching rows of each row group, and where they stood."""
         file, room = self._file, self._file.num_rows if self._limit is None else self._limit
-        if self._filter is None:
-            with closing(file.row_groups(columns, range(room), eager=eager)) as groups:
-                yield from ((group, None) for group in groups)
-            return
-        place = {position: at for at, position in enumerate(dict.fromkeys([*columns, *self._filter.positions]))}
-        numbers = list(compress(range(len(file.group_rows)), self._filter.groups_that_may_match())) if room else []
+        place = {position: at for at, position in enumerate(dict.fromkeys([*columns, *filter_.positions]))}
+        numbers = list(compress(range(len(file.group_rows)), filter_.groups_that_may_match())) if room else []
         with closing(file.read_groups(list(place), numbers, eager=eager)) as groups:
             for table, rows in _gathered(file, numbers, groups, 0 if self._limit else _BYTES_TO_FILTER_AT_ONCE):
-                mask = self._filter.mask(table.select([place[position] for position in self._filter.positions]), rows)
+                mask = filter_.mask(table.select([place[position] for position in filter_.positions]), rows)
                 mask[np.flatnonzero(mask)[room:]] = False
                 yield _kept(table.select([place[position] for position in columns]), mask), rows[mask]
                 if not (room := room - int(mask.sum())):
                     return
+
+
+def _batches(tables: Iterable[pa.Table], batch_size: int | None) -> Iterator[pa.RecordBatch]:
+    unreleased = 0
+    for table in tables:
+        if table.num_rows:
+            yield from natural_table(table).to_batches(batch_size) if batch_size else batches_of(natural_table(table))
+        unreleased += size_of(table)
+        del table
+        if unreleased > _RELEASED_EVERY_BYTES:  # Arrow's pool would keep up to 80 MB of batches that were freed.
+            pa.default_memory_pool().release_unused()
+            unreleased = 0
 
 
 def _gathered(
@@ -161,7 +180,21 @@ def _kept_cells(column: pa.ChunkedArray, mask: NDArray[np.bool_], bits: pa.Array
         return pa.chunked_array([pa.concat_arrays(runs)])
 
 
-def _nullable_integers(column: pa.ChunkedArray) -> Any:
+def _is_rounded_by_arrow(data: pa.ChunkedArray) -> bool:
+    """For pandas, it makes floats of integers that have nulls among them, at any depth."""
+    if pa.types.is_integer(data.type) and data.null_count:
+        import pyarrow.compute as pc
+
+        return any(abs(end or 0) >= _EXACT_IN_A_FLOAT for end in pc.min_max(data).as_py().values())
+    if pa.types.is_struct(data.type):
+        return any(map(_is_rounded_by_arrow, data.flatten()))
+    is_list = data.type.num_fields == 1 and not pa.types.is_union(data.type)
+    return is_list and _is_rounded_by_arrow(pa.chunked_array([chunk.values for chunk in chunks_of(data)]))
+
+
+def _with_exact_integers(column: pa.ChunkedArray) -> Any:
     import pandas as pd
 
+    if column.type.num_fields:
+        return column.to_pandas(integer_object_nulls=True).to_numpy()
     return (pd.Int64Dtype() if pa.types.is_signed_integer(column.type) else pd.UInt64Dtype()).__from_arrow__(column)

@@ -18,7 +18,8 @@ import pytest
 
 from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource
-from airflow_xcom_offload.codecs.tables.filters import columns, filter_for
+from airflow_xcom_offload.codecs.tables.filters import columns
+from airflow_xcom_offload.codecs.tables.filters.conditions import ConditionFilter
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
 from airflow_xcom_offload.codecs.tables.scan import Scan
 from airflow_xcom_offload.errors import MissingDependencyError, OffloadError
@@ -408,7 +409,7 @@ def test_stream_with_new_categories_in_each_chunk_is_skipped_by_them(small_group
         sink := MemorySink(), states[0].schema, (state.to_arrow() for state in states), header=states[0].header
     )
     file = tables.open_parquet(BytesSource(sink.data()))
-    assert filter_for(file, [("day", "=", days[140])]).groups_that_may_match().sum() == 1
+    assert ConditionFilter(file, [("day", "=", days[140])]).groups_that_may_match().sum() == 1
     assert Scan(file, None, [("day", "=", days[140])]).to_pandas().index.tolist() == [280, 281]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from airflow_xcom_offload.codecs.tables.filters.operands import (
 from airflow_xcom_offload.codecs.tables.header import mark_of
 from airflow_xcom_offload.codecs.tables.paired import is_paired, natural_field, pair
 from airflow_xcom_offload.codecs.tables.parquet.types import is_text
+from airflow_xcom_offload.parallel import cached
 
 
 class Bounds(NamedTuple):
@@ -61,14 +61,14 @@ class TestedColumn:
         level = frame.index.get_level_values(self._level)
         return PandasOperand(pd.Series(level, dtype=level.dtype))
 
-    @cached_property
+    @cached
     def groups_of_nulls(self) -> list[int]:
         if self._position is None or self.may_be_mixed:
             return []
         statistics = self._file.group_statistics(self._position)
         return [number for number, group in enumerate(statistics) if group and group.bounds is None]
 
-    @cached_property
+    @cached
     def bounds(self) -> Bounds | None:
         if self._position is None:
             starts = np.array(self._file.group_starts)

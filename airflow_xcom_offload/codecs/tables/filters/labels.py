@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from airflow_xcom_offload.codecs.tables.file import TableFile
+from airflow_xcom_offload.parallel import cached
 
 
 class Labels:
@@ -45,6 +45,6 @@ class Labels:
             else np.arange(self._empty_frame.shape[1])[found].tolist()
         )
 
-    @cached_property
+    @cached
     def _empty_frame(self) -> Any:
         return self._file.restore(self._file.head(0))
