@@ -6,21 +6,18 @@ import os
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from airflow_xcom_offload.cli.command import Exit, UsageError
 from airflow_xcom_offload.cli.definition import wanted_xcom
 from airflow_xcom_offload.cli.output import Output
-from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.errors import OffloadError, TargetExistsError
-from airflow_xcom_offload.inspection import export, find
-from airflow_xcom_offload.inspection.addresses import Found
-from airflow_xcom_offload.inspection.exports import formats_of
+from airflow_xcom_offload.inspection.exports import export
 from airflow_xcom_offload.inspection.files import File, Folder
+from airflow_xcom_offload.inspection.nodes import Node, as_node
+from airflow_xcom_offload.inspection.opening import Found, find
 from airflow_xcom_offload.inspection.rows import open_xcom
 from airflow_xcom_offload.pull.lookup import finding
-from airflow_xcom_offload.pull.stored_file import StoredFile
-from airflow_xcom_offload.pull.stored_folder import StoredFolder
 from airflow_xcom_offload.text import format_size
 
 
@@ -34,12 +31,10 @@ class _Saved(NamedTuple):
 def run(args: Namespace, out: Output) -> Exit:
     with finding(wanted_xcom(args), args.url) as [xcom]:
         found = find(open_xcom(xcom), args.at)
-        file_format = args.format or _format_for(found.value, args.file)
-        saved: _Saved | None
-        if args.file != "-" and (type(found.value), file_format) in ((File, "file"), (Folder, "folder")):
-            saved = _download(found.value, xcom.origin, args)
-        else:
-            saved = _export(found, xcom.origin, file_format, args, out)
+        node = as_node(found.value)
+        file_format = args.format or _format_for(node, args.file)
+        is_as_stored = isinstance(node, File | Folder) and file_format == node.kind and args.file != "-"
+        saved = _download(found.value, args) if is_as_stored else _export(found, file_format, args, out)
     if saved and out.is_json:
         out.json(xcom.origin._asdict() | saved._asdict())
     elif saved:
@@ -47,12 +42,12 @@ def run(args: Namespace, out: Output) -> Exit:
     return Exit.OK
 
 
-def _format_for(value: Any, name: str) -> str:
+def _format_for(node: Node, name: str) -> str:
     ending = name.rpartition(".")[2].lower()
-    if isinstance(value, Folder):
+    if node.kind == "folder":
         return "zip" if ending == "zip" or name == "-" else "folder"
-    if "file" in formats_of(value):
-        return ending if ending in formats_of(value) else "file"
+    if "file" in node.formats:
+        return ending if ending in node.formats else "file"
     if ending not in ("parquet", "csv", "json"):
         raise UsageError(
             "the file's name does not tell the format. End it with .parquet, .csv or .json, or give --format."
@@ -60,24 +55,23 @@ def _format_for(value: Any, name: str) -> str:
     return ending
 
 
-def _download(node: File | Folder, origin: Origin, args: Namespace) -> _Saved:
-    handle = (StoredFile if isinstance(node, File) else StoredFolder)(node.stored, origin)
+def _download(node: File | Folder, args: Namespace) -> _Saved:
     try:
-        return _Saved(str(handle.download(args.file, overwrite=args.force)), node.stored.form, node.size)
+        return _Saved(str(node.handle.download(args.file, overwrite=args.force)), node.kind, node.handle.size)
     except TargetExistsError as error:
         raise OffloadError(str(error).replace("pass overwrite=True", "add --force")) from None
 
 
-def _export(found: Found, origin: Origin, file_format: str, args: Namespace, out: Output) -> _Saved | None:
-    data = export(found, origin, file_format, may_alter=args.format is not None)
+def _export(found: Found, file_format: str, args: Namespace, out: Output) -> _Saved | None:
+    data = export(found, file_format, may_alter=args.format is not None)
     if data.non_native_columns:
         names = ", ".join(map(repr, data.non_native_columns))
         out.complain(f"warning: other programs cannot read these columns as they were pushed: {names}. fetch() can.")
     if args.file == "-":
-        out.stream.buffer.writelines(data)
+        out.stream.buffer.writelines(data.chunks)
         return None
     try:
-        size = _save(out.track(data, f"Saving {args.file}"), args.file, replace=args.force)
+        size = _save(out.track(data.chunks, f"Saving {args.file}"), args.file, replace=args.force)
     except OSError as error:
         raise OffloadError(f"Cannot write {args.file}: {error.strerror}. Choose another file.") from None
     return _Saved(args.file, file_format, size, data.non_native_columns)

@@ -10,7 +10,8 @@ from airflow_xcom_offload.cli.command import Exit, UsageError
 from airflow_xcom_offload.cli.definition import wanted_xcom
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.format.reference import Reference
-from airflow_xcom_offload.inspection import Preview, View, preview
+from airflow_xcom_offload.inspection.outlines import preview
+from airflow_xcom_offload.inspection.previews import Preview, View
 from airflow_xcom_offload.inspection.rows import open_xcom
 from airflow_xcom_offload.pull.lookup import finding
 from airflow_xcom_offload.text import counted, format_size

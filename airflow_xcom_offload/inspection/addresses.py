@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import re
 from itertools import accumulate, islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from airflow_xcom_offload.inspection.files import Folder
-from airflow_xcom_offload.inspection.nodes import ChoiceError, contents, opened
+from airflow_xcom_offload.inspection.nodes import ChoiceError, Container, as_node, opened
 from airflow_xcom_offload.inspection.one_line import one_line
 
 _NUMBER = re.compile(r"(@?)(\d{1,18})", re.ASCII)
@@ -20,34 +19,25 @@ _FURTHEST_KEY = 10_000
 _KEYS_SHOWN = 10
 
 
-class Found(NamedTuple):
-    value: Any
-    #: The key or number of each step, as text.
-    labels: list[str]
-
-
-def follow(value: Any, at: str) -> Found:
+def follow(value: Any, at: str) -> tuple[Any, list[str]]:
+    """Return the value at this address, and the label of each step."""
     labels: list[str] = []
     steps = at.split(".") if at else []
     while steps:
-        value = opened(value)
-        if isinstance(value, Folder) and not steps[0].startswith("@") and (inside := value.at(".".join(steps))):
-            return Found(inside, [*labels, ".".join(steps)])
-        keys, values = entries_of(value) or (None, ())
+        node, path = as_node(opened(value)), ".".join(steps)
+        if not path.startswith("@") and (inside := node.at_path(path)):
+            return inside, [*labels, path]
+        keys, values = (node.keys, node.values) if isinstance(node, Container) else (None, ())
         position, used = _position(keys, steps)
         if position is None or position >= len(values):
             raise ChoiceError(f"it holds nothing at {at[:80]!r}. {_choices(keys, len(values), labels)}")
         labels.append(label_of(keys, position))
         value, steps = values[position], steps[used:]
-    return Found(opened(value), labels)
-
-
-def entries_of(value: Any) -> tuple[Any, Any] | None:
-    return (value.paths, value.entries) if isinstance(value, Folder) else contents(value)
+    return opened(value), labels
 
 
 def label_of(keys: Any, position: int) -> str:
-    return str(position) if keys is None else one_line(keys[position]) or "null"
+    return str(position) if keys is None else _name_of(keys[position])
 
 
 def step_to(keys: Any, position: int, *, by_key: bool) -> str:
@@ -61,6 +51,10 @@ def step_to(keys: Any, position: int, *, by_key: bool) -> str:
         if is_plain or (type(keys) is list and _position(keys, name.split(".")) == (position, name.count(".") + 1)):
             return name
     return f"@{position}"
+
+
+def _name_of(key: Any) -> str:
+    return "null" if (line := one_line(key)) is None else line
 
 
 def _can_be_typed(name: str) -> bool:
@@ -77,7 +71,7 @@ def _position(keys: Any, steps: list[str]) -> tuple[int | None, int]:
     for position, key in enumerate(keys or ()):
         if type(key) is str and key == steps[0]:
             return position, 1
-        name = key if type(key) is str else one_line(key) or "null"
+        name = key if type(key) is str else _name_of(key)
         has_numbers = has_numbers or name.isdecimal()
         if name in names:
             matches.append((names[name], type(key) is not str, position))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,18 +11,23 @@ from numpy.typing import NDArray
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import BytesSource, Source
 from airflow_xcom_offload.errors import DamagedDataError
-from airflow_xcom_offload.inspection.nodes import Binary, Items, Node, holds_nodes
+from airflow_xcom_offload.format.objects import reopened
+from airflow_xcom_offload.inspection.nodes import Binary, Node, holds_nodes
+from airflow_xcom_offload.inspection.scalars import elements
+from airflow_xcom_offload.text import format_shape
 
 _WINDOW_BYTES = 4 * 1024 * 1024
 
 
-@dataclass(eq=False)
 class Array(Node):
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    order: Any
-    data: bytes | Binary | list[Any] | Items
+    """Its data is bytes, or a list of objects."""
+
+    kind = "array"
+
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: list[int], order: Any, data: Any) -> None:
+        super().__init__(f"{name} of {dtype}, {format_shape(shape) or 'no axes'}")
+        self.dtype, self.shape, self._order, self._data = dtype, tuple(shape), order, data
+        self.has_own_object = isinstance(data, Binary)
 
     @classmethod
     def of(cls, codec: str, described: Any, shape: list[int], order: str, data: Any) -> Array | None:
@@ -36,23 +39,19 @@ class Array(Node):
             raise DamagedDataError("an array of objects is stored as raw bytes. Clear the task that pushed it.")
         if not dtype.itemsize or (dtype.hasobject and dtype.names):
             return None
-        return cls(codec.partition(".")[2], dtype, tuple(shape), order, data)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+        return cls(codec.partition(".")[2], dtype, shape, order, data)
 
     def take(self, positions: NDArray[Any]) -> list[Any]:
         """Return the elements at these positions, counted row by row whatever the order in storage."""
         if not len(positions):
             return []
-        if self.order == "F":
+        if self._order == "F":
             positions = np.ravel_multi_index(np.unravel_index(positions, self.shape), self.shape, order="F")
         ranks = np.argsort(positions, kind="stable")
         found = np.empty(len(positions), object if self.dtype.hasobject else self.dtype)
-        if isinstance(self.data, list | Items):
+        if not isinstance(self._data, bytes | Binary):
             for rank, position in zip(ranks.tolist(), positions[ranks].tolist(), strict=True):
-                found[rank] = self.data[position]
+                found[rank] = self._data[position]
             return list(found)
         size = self.dtype.itemsize
         for group in np.split(ranks, np.flatnonzero(np.diff(positions[ranks] * size // _WINDOW_BYTES)) + 1):
@@ -63,19 +62,4 @@ class Array(Node):
 
     @cached_property
     def _source(self) -> Source:
-        assert isinstance(self.data, bytes | Binary)
-        return self.data.open() if isinstance(self.data, Binary) else BytesSource(self.data)
-
-
-def elements(array: NDArray[Any]) -> list[Any]:
-    """Like ``tolist``, but with no digits lost or invented."""
-    dtype = array.dtype
-    if array.ndim > 1:
-        return list(map(elements, array))
-    if dtype.names:
-        fields = [elements(array[name]) for name in dtype.names]
-        return [dict(zip(dtype.names, row, strict=True)) for row in zip(*fields, strict=True)]
-    if dtype.kind == "f" and dtype.itemsize < 8:
-        array = array.astype(str).astype(float)
-    is_kept = dtype.kind in "Mm" or dtype.char in "gG"
-    return list(array) if is_kept else array.tolist()
+        return reopened(self._data.source) if isinstance(self._data, Binary) else BytesSource(self._data)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from airflow_xcom_offload.codecs.contract import Opaque
+from airflow_xcom_offload.codecs.values.long_list import LongList
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA
 from airflow_xcom_offload.inspection.arrays import Array
 from airflow_xcom_offload.inspection.files import File, Folder
-from airflow_xcom_offload.inspection.nodes import Binary, Items, Node, Pairs, Shared, Text, chunks
+from airflow_xcom_offload.inspection.nodes import STAND_INS, Binary, Container, Deferred, Text
 from airflow_xcom_offload.inspection.scalars import number_text, portable
 from airflow_xcom_offload.inspection.table_text import Spelling, rows_as_text
-from airflow_xcom_offload.inspection.tables import OpenTable, Table
+from airflow_xcom_offload.inspection.tables import OpenTable
 
 #: A multiple of three, so that the pieces' base64 can be joined.
 _BINARY_PIECE = 3 * 1024 * 1024
@@ -25,7 +26,7 @@ _ARRAY_PIECE = 2 * 1024 * 1024
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Node | Opaque):
+    if isinstance(value, (STAND_INS, Opaque)):
         raise ValueError("not plain data")
     return portable(value)
 
@@ -45,32 +46,33 @@ def json_pieces(value: Any) -> Iterator[str]:
 
 
 def _taken_apart(value: Any) -> Iterable[str]:
-    if isinstance(value, list | tuple):
-        return _joined("[]", map(json_pieces, value))
-    if isinstance(value, dict):
-        return _joined("{}", (chain([_encode(key), ": "], json_pieces(item)) for key, item in value.items()))
-    if isinstance(value, Items):
-        return _merged("[]", value.segments())
-    if isinstance(value, Pairs):
-        return _pairs(value)
-    if isinstance(value, Text):
-        return chain('"', (_encode(piece)[1:-1] for piece in value.pieces), '"')
-    if isinstance(value, Binary):
-        return chain('"', (portable(bytes(chunk)) for chunk in chunks(value.open(), _BINARY_PIECE)), '"')
-    if isinstance(value, Array):
-        return _array(value, 0, value.shape)
-    if isinstance(value, Table):
-        return _taken_apart(value.open())
-    if isinstance(value, OpenTable):
-        return _records(value)
-    if isinstance(value, Shared):
-        return json_pieces(value.open())
-    if isinstance(value, File | Folder):
-        return json_pieces(value.described())
-    if isinstance(value, Opaque):
-        return json_pieces({CLASSNAME: value.name, DATA: value.state})
-    if isinstance(value, int | float):
-        return [number_text(value) if isinstance(value, int) else f'"{number_text(value)}"']
+    match value:
+        case list() | tuple():
+            return _joined("[]", map(json_pieces, value))
+        case dict():
+            return _joined("{}", (chain([_encode(key), ": "], json_pieces(item)) for key, item in value.items()))
+        case int():
+            return [number_text(value)]
+        case float():
+            return [f'"{number_text(value)}"']
+        case Opaque(name, state):
+            return json_pieces({CLASSNAME: name, DATA: state})
+        case File() | Folder():
+            return json_pieces(value.described())
+        case LongList():
+            return _merged("[]", value.segments())
+        case Container():
+            return json_pieces(value.values) if value.keys is None else _pairs(value.keys, value.values)
+        case Text():
+            return chain('"', (_encode(piece)[1:-1] for piece in value.pieces), '"')
+        case Binary():
+            return chain('"', map(portable, value.chunks(_BINARY_PIECE)), '"')
+        case Array():
+            return _array(value, 0, value.shape)
+        case Deferred():
+            return json_pieces(value.open())
+        case OpenTable():
+            return _records(value)
     return json_pieces(portable(value))
 
 
@@ -103,13 +105,12 @@ def _records(table: OpenTable) -> Iterator[str]:
     return chain("[", [next(rows, "").removeprefix(", ")], rows, "]")
 
 
-def _pairs(pairs: Pairs) -> Iterator[str]:
+def _pairs(keys: Any, values: Any) -> Iterator[str]:
     """Keys that are not text could collide as text, so such a dict becomes a list of pairs."""
-    if all(type(key) is str for key in pairs.keys):
-        keys = iter(pairs.keys)
-        segments = pairs.values.segments() if isinstance(pairs.values, Items) else [pairs.values]
-        return _merged("{}", (dict(zip(islice(keys, len(values)), values, strict=True)) for values in segments))
-    return _joined("[]", map(json_pieces, zip(pairs.keys, pairs.values, strict=True)))
+    if not all(type(key) is str for key in keys):
+        return _joined("[]", map(json_pieces, zip(keys, values, strict=True)))
+    names, segments = iter(keys), values.segments() if isinstance(values, LongList) else [values]
+    return _merged("{}", (dict(zip(islice(names, len(segment)), segment, strict=True)) for segment in segments))
 
 
 def _array(array: Array, start: int, shape: tuple[int, ...]) -> Iterator[str]:

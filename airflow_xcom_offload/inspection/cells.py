@@ -16,8 +16,7 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs.tables.arrays import slots, validity
 from airflow_xcom_offload.codecs.tables.header import unique_names
-from airflow_xcom_offload.inspection.arrays import elements
-from airflow_xcom_offload.inspection.scalars import NANOSECONDS, duration
+from airflow_xcom_offload.inspection.scalars import NANOSECONDS, duration, elements
 
 _LISTS = (pa.MapType, pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 

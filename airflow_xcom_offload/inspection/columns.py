@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.tables import descriptions
 from airflow_xcom_offload.codecs.tables.arrays import from_bools, validity
@@ -19,16 +19,18 @@ from airflow_xcom_offload.codecs.tables.for_readers import nullable_name
 from airflow_xcom_offload.codecs.tables.header import ENCODED, mark_of
 from airflow_xcom_offload.codecs.tables.paired import is_paired, natural_field
 from airflow_xcom_offload.codecs.tables.shorthand import expanded
-from airflow_xcom_offload.inspection.arrays import elements
 from airflow_xcom_offload.inspection.cells import cells_of, in_zone
 from airflow_xcom_offload.inspection.nodes import check_piece
+from airflow_xcom_offload.inspection.scalars import elements
 
 
-@dataclass
-class PushedColumn:
+class Column(Struct):
+    name: str
+    position: int
+    is_index: bool
     field: pa.Field
     description: Any
-    codec: str
+    library: str
     #: Turns a value in our own encoding into plain data and nodes.
     decode: Callable[[bytes], Any]
     max_piece: int | None
@@ -41,8 +43,7 @@ class PushedColumn:
     @property
     def is_number(self) -> bool:
         type_ = natural_field(self.field).type
-        is_numeric = pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_)
-        return bool(is_numeric)
+        return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
 
     @property
     def is_json(self) -> bool:
@@ -67,9 +68,9 @@ class PushedColumn:
         return cells_of(array, most_items)
 
     def type_name(self) -> str:
-        if "pandas." in self.codec:
+        if self.library == "pandas":
             return self._pandas_name(self.description, natural_field(self.field).type)
-        if self.codec.startswith("polars."):
+        if self.library == "polars":
             return self._polars_name()
         return _arrow_name(self.field.type)
 

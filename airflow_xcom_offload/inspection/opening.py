@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,14 @@ import msgspec
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import Buffer, BytesSource, Form, Opaque, Source, Stored
-from airflow_xcom_offload.codecs.values import tags
+from airflow_xcom_offload.codecs.values import by_column, tags
 from airflow_xcom_offload.codecs.values.decoder import Decoder
+from airflow_xcom_offload.codecs.values.long_list import LongList
+from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.errors import MissingDependencyError
+from airflow_xcom_offload.inspection.addresses import follow
 from airflow_xcom_offload.inspection.arrays import Array
-from airflow_xcom_offload.inspection.files import File, Folder
-from airflow_xcom_offload.inspection.nodes import Binary, Items, Pairs, Shared, Text, check_piece, holds_nodes
-from airflow_xcom_offload.inspection.tables import Table
+from airflow_xcom_offload.inspection.nodes import Binary, Container, Deferred, Table, Text, check_piece, holds_nodes
 from airflow_xcom_offload.pull.stored_value import StoredValue
 
 #: Decoded values take many times their stored size, so a larger container is decoded an item at a time.
@@ -26,34 +28,43 @@ _COLLECTIONS = {tags.TUPLE: "tuple", tags.SET: "set", tags.FROZENSET: "frozenset
 _ARRAYS = ("numpy.ndarray", "numpy.recarray", "numpy.matrix")
 #: For these codecs, the state shows the value as well as the value would.
 _SHOWN_AS_STATE = (
-    *("builtins.bytearray", "builtins.tuple", "collections.Counter", "collections.OrderedDict"),
+    *("builtins.bytearray", "collections.Counter", "collections.OrderedDict"),
     *("google.cloud.bigquery.Row", "numpy.bytes", "numpy.str", "types.SimpleNamespace"),
 )
 #: By codec, which item of the state is the content.
 _CONTENT_AT = {"_io.BytesIO": 0, "_io.StringIO": 0, "array.array": 1, "collections.deque": 0}
 
 
-def open_value(stored: StoredValue, max_piece: int | None) -> Any:
-    return _NodeDecoder(stored, max_piece).root()
+class Found(msgspec.Struct):
+    origin: Origin
+    value: Any
+    #: The key or number of each step that leads to it, as text.
+    labels: list[str]
+
+
+def find(stored: StoredValue, at: str, max_piece: int | None = None) -> Found:
+    """Open the value, or the one inside it at ``at``. Reading it refuses a piece larger than ``max_piece``."""
+    with naming(origin := stored.row.origin):
+        return Found(origin, *follow(_NodeDecoder(stored, max_piece).root(), at))
 
 
 class _NodeDecoder(Decoder):
-    """It is its own source of frames and parts."""
+    """It is its own source of frames and parts. The code for tables and files is loaded if the value has any."""
 
     def __init__(self, stored: StoredValue, max_piece: int | None) -> None:
         super().__init__(self, inert=True)
         self._stored, self._max_piece = stored, max_piece
-        self._table = partial(Table, decode=self.decode, max_piece=max_piece)
-        self._whole = Decoder(self, inert=True)
+        whole = Decoder(self, inert=True)
         self.readers |= {
-            tags.PAIRS: self._pairs,
-            tags.CHAIN: lambda data: Items.of_chain(data, self._open),
+            tags.PAIRS: lambda data: _mapping(*self._open(data)),
+            tags.RAGGED: lambda data: _ragged(*self.decode(data)),
+            tags.CHAIN: lambda data: LongList.of_chain(data, self._open),
             tags.LONG_TEXT: lambda data: Text(*self.decode(data)),
             tags.FRAME: lambda data: self._open(self.frame(self.decode(data))),
             tags.BLOB: bytes,
             # A handle needs its state as it is, however large.
-            tags.STORED: lambda data: self.stored(*self._whole.decode(data)),
-            **dict.fromkeys((tags.BYTES_PART, tags.BLOB_PART), lambda data: Binary(self._opener(data))),
+            tags.STORED: lambda data: self.stored(*whole.decode(data)),
+            **dict.fromkeys((tags.BYTES_PART, tags.BLOB_PART), lambda data: Binary(self.part(self.decode(data)))),
         }
 
     def root(self) -> Any:
@@ -73,15 +84,19 @@ class _NodeDecoder(Decoder):
         return self._table(Stored("table", [BytesSource(data)]), embedded=True)
 
     def stored(self, form: Form, numbers: Sequence[int], state: Any = None) -> Any:
-        stored = Stored(form, list(map(self.part, numbers)), state)
         if form == "bundle":
-            return Shared(lambda: open_value(self._stored.inner(self.part(numbers[0])), self._max_piece))
-        if form == "file":
-            return File(stored)
-        return Folder(stored) if form == "folder" else self._table(stored)
+            return Deferred(lambda: _NodeDecoder(self._stored.inner(self.part(numbers[0])), self._max_piece).root())
+        stored = Stored(form, list(map(self.part, numbers)), state)
+        if form not in ("file", "folder"):
+            return self._table(stored)
+        from airflow_xcom_offload.inspection.files import node_of
 
-    def _opener(self, data: memoryview) -> Callable[[], Source]:
-        return partial(self.part, self.decode(data))
+        return node_of(stored, self._stored.row.origin)
+
+    def _table(self, stored: Stored, *, embedded: bool = False) -> Table:
+        from airflow_xcom_offload.inspection.tables import OpenTable
+
+        return Table(partial(OpenTable, stored, self.decode, self._max_piece, embedded=embedded))
 
     def _open(self, data: Buffer | msgspec.Raw) -> Any:
         if len(data) <= _DECODED_WHOLE:
@@ -91,41 +106,56 @@ class _NodeDecoder(Decoder):
         except msgspec.ValidationError:
             return self.decode(data)
         raw = list(shallow.values()) if isinstance(shallow, dict) else shallow
-        items = Items([1] * len(raw), lambda position: [self._open(raw[position])])
-        return Pairs(list(shallow), items) if isinstance(shallow, dict) else items
+        items = LongList([1] * len(raw), lambda position: [self._open(raw[position])])
+        return _mapping(list(shallow), items) if isinstance(shallow, dict) else items
 
     def _extension(self, tag: int, data: memoryview) -> Any:
-        if tag not in _COLLECTIONS:
-            return super()._extension(tag, data)
-        items = self._open(data)
-        if tag == tags.TUPLE and type(items) is list:
-            return tuple(items)
-        return Items([len(items)], lambda number: items, _COLLECTIONS[tag])
-
-    def _pairs(self, data: memoryview) -> Any:
-        keys, values = self._open(data)
-        is_plain = type(keys) is type(values) is list and all(type(key) is str for key in keys)
-        return dict(zip(keys, values, strict=True)) if is_plain else Pairs(keys, values)
+        if tag in _COLLECTIONS:
+            return _collection(_COLLECTIONS[tag], self._open(data))
+        return super()._extension(tag, data)
 
     def _codec(self, data: memoryview) -> Any:
-        name, state = self._open(data)
-        if name in _SHOWN_AS_STATE:
-            return state
-        if name in _ARRAYS and (array := Array.of(name, *state)):
-            return array
-        if name == "numpy.MaskedArray":
-            return Opaque(name, dict(zip(("data", "mask"), state, strict=False)))
-        if name in _CONTENT_AT:
-            return state[_CONTENT_AT[name]]
-        if registry.is_model(name):
-            return Opaque(state["class"], {part: state[part] for part in ("versions", "archive")})
-        if registry.runs_code(name) or holds_nodes(state) or name in _ARRAYS or name.startswith("scipy."):
-            return Opaque(name, state)
-        try:
-            return registry.codec_named(name).decode(state)
-        except MissingDependencyError:
-            return Opaque(name, state)
+        return _from_state(*self._open(data))
+
+    def _codec_builder(self, name: str) -> Callable[[Any], Any]:
+        return partial(_from_state, name)
 
     def _instance(self, data: memoryview) -> Any:
         name, _, state = self._open(data)
         return Opaque(name, state)
+
+
+def _collection(name: str, items: Any) -> Any:
+    return tuple(items) if name == "tuple" and type(items) is list else Container(name, items)
+
+
+def _mapping(keys: Any, values: Any) -> Any:
+    """Only a short dict whose keys are all text is plain data."""
+    is_plain = type(keys) is type(values) is list and all(type(key) is str for key in keys)
+    return dict(zip(keys, values, strict=True)) if is_plain else Container("dict", values, keys)
+
+
+def _ragged(kind: str, keys: list[Any], lengths: list[int], members: list[Any]) -> list[Any]:
+    """Containers that are stored by column open as each would alone."""
+    if kind != "dict":
+        return by_column.read_ragged(kind, keys, lengths, members)
+    return list(map(_mapping, *(by_column.read_ragged("list", [], lengths, flat) for flat in (keys, members))))
+
+
+def _from_state(codec: str, state: Any) -> Any:
+    if codec in _SHOWN_AS_STATE:
+        return state
+    if codec in _CONTENT_AT:
+        return state[_CONTENT_AT[codec]]
+    if codec == "builtins.tuple":
+        return _collection("tuple", state)
+    if codec in _ARRAYS:
+        return Array.of(codec, *state) or Opaque(codec, state)
+    if codec == "numpy.MaskedArray":
+        return Opaque(codec, dict(zip(("data", "mask"), state, strict=False)))
+    if registry.is_model(codec):
+        return Opaque(state["class"], {part: state[part] for part in ("versions", "archive")})
+    if not (registry.runs_code(codec) or holds_nodes(state) or codec.startswith("scipy.")):
+        with suppress(MissingDependencyError):
+            return registry.codec_named(codec).decode(state)
+    return Opaque(codec, state)

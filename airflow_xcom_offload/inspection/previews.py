@@ -6,31 +6,40 @@ import codecs
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import Struct
 
-from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.inspection.arrays import Array
-from airflow_xcom_offload.inspection.files import File, image_type
-from airflow_xcom_offload.inspection.nodes import MAX_PIECE, Binary, ChoiceError, Text, check_piece, holds_nodes
+from airflow_xcom_offload.inspection.nodes import (
+    MAX_PIECE,
+    Binary,
+    ChoiceError,
+    Kind,
+    Text,
+    check_piece,
+    holds_nodes,
+    image_type,
+)
 from airflow_xcom_offload.inspection.one_line import one_line
-from airflow_xcom_offload.inspection.tables import OpenTable, Table, TableColumn
-from airflow_xcom_offload.text import format_shape, printable
+from airflow_xcom_offload.text import printable
+
+if TYPE_CHECKING:
+    from airflow_xcom_offload.inspection.tables import OpenTable
 
 _ARRAY_COLUMNS = 12
 _ITEMS_IN_CELL = 10
 #: A line of a hex dump shows 16 bytes, and takes the room of this much text.
 _CHARACTERS_PER_LINE = 250
 _LARGEST_IMAGE = 20_000_000
+_NUMBERS = {"int", "float", "Decimal"}
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True):
     """Which part of a value to show, and how much of it."""
 
     #: The address of a value inside it.
@@ -47,8 +56,7 @@ class View:
     by_key: bool = True
 
 
-@dataclass
-class Heading:
+class Heading(Struct):
     name: str
     #: In the words of the library that pushed it.
     type: str
@@ -60,15 +68,11 @@ class Heading:
     minimum: str | None = None
     maximum: str | None = None
 
-    def __post_init__(self) -> None:
-        self.name, self.type = one_line(self.name) or "", one_line(self.type) or ""
 
-
-@dataclass
-class Preview:
+class Preview(Struct):
     """All text is cut short and free of control characters, except for line breaks and tabs in ``text``."""
 
-    kind: Literal["table", "array", "container", "text", "bytes", "scalar", "file", "folder"]
+    kind: Kind
     #: Type and shape, such as ``DataFrame, 2,000,000 × 11``.
     summary: str
     #: Its key or position in its container.
@@ -81,12 +85,12 @@ class Preview:
     #: Whether its bytes are a PNG or JPEG picture that is small enough to show.
     is_image: bool = False
     #: Some of a table, an array or a list of records. A missing cell is None.
-    columns: list[Heading] = field(default_factory=list)
-    rows: list[list[str | None]] = field(default_factory=list)
+    columns: list[Heading] = []
+    rows: list[list[str | None]] = []
     #: The columns that other programs cannot read as they were pushed.
-    non_native_columns: list[str] = field(default_factory=list)
+    non_native_columns: list[str] = []
     #: Some of any other container.
-    children: list[Preview] = field(default_factory=list)
+    children: list[Preview] = []
     #: How many rows, children, characters or bytes come before those shown, and how many after.
     start: int = 0
     more: int = 0
@@ -103,23 +107,26 @@ class Preview:
         units = {"text": "character", "bytes": "byte", "file": "byte", "folder": "file", "container": "item"}
         return "row" if self.columns else units.get(self.kind, "row")
 
+    def take_rows(self, view: View, total: int) -> range:
+        """Choose the rows or items to show, and note how many come before and after."""
+        rows = range(total)[view.start : view.start + view.rows]
+        self.start, self.more = rows.start, total - rows.stop
+        return rows
 
-def take_rows(shown: Preview, view: View, total: int) -> range:
-    """Choose the rows or items to show, and note how many come before and after."""
-    rows = range(total)[view.start : view.start + view.rows]
-    shown.start, shown.more = rows.start, total - rows.stop
-    return rows
+    def take_columns(self, first: int, count: int, total: int) -> range:
+        columns = range(total)[first : first + count]
+        self.first_column, self.more_columns = columns.start, total - columns.stop
+        return columns
+
+    def set_grid(self, columns: list[Heading], rows: Iterable[Iterable[Any]]) -> None:
+        for column in columns:
+            column.name, column.type = one_line(column.name) or "", one_line(column.type) or ""
+        self.columns, self.rows = columns, [list(map(one_line, row)) for row in rows]
 
 
-def _take_columns(shown: Preview, first: int, count: int, total: int) -> range:
-    columns = range(total)[first : first + count]
-    shown.first_column, shown.more_columns = columns.start, total - columns.stop
-    return columns
-
-
-def _choose_columns(shown: Preview, view: View, names: list[str], also_known: Sequence[str] = ()) -> list[int]:
+def _choose_columns(shown: Preview, view: View, names: list[str], also_known: Sequence[str] = ()) -> Sequence[int]:
     if not view.names:
-        return list(_take_columns(shown, view.first_column, view.columns, len(names)))
+        return shown.take_columns(view.first_column, view.columns, len(names))
     # A name may itself hold a comma.
     wanted = [part for text in view.names for part in ([text] if text in names else map(str.strip, text.split(",")))]
     if unknown := [name for name in wanted if name and name not in (*names, *also_known)]:
@@ -127,48 +134,35 @@ def _choose_columns(shown: Preview, view: View, names: list[str], also_known: Se
     return [names.index(name) for name in dict.fromkeys(wanted) if name in names]
 
 
-def fill_table(shown: Preview, node: Table, view: View) -> None:
-    table = node.open()
-    file, levels = table.file, len(table.columns) - table.width
-    package, _, name = file.header.codec.partition(".")
-    name = {"polars": f"polars {name}", "pyarrow": f"Arrow {name}"}.get(package, name)
-    shape = [file.num_rows, table.width] if file.header.is_frame else [file.num_rows]
-    shown.summary = printable(f"{name}, {format_shape(shape)}")
-    names = [column.name for column in table.columns]
-    chosen = _choose_columns(shown, view, names[levels:], names[:levels])
-    columns = [*table.columns[:levels], *(table.columns[levels + position] for position in chosen)]
-    shown.columns = [_heading(table, column) for column in columns]
-    shown.rows = _as_text(table.page(columns, take_rows(shown, view, file.num_rows), _ITEMS_IN_CELL))
-    shown.more = file.num_rows - shown.start - len(shown.rows)
+def _fill_table(shown: Preview, table: OpenTable, view: View) -> None:
+    names, index_names = ([column.name for column in columns] for columns in (table.data, table.index))
+    columns = [*table.index, *(table.data[position] for position in _choose_columns(shown, view, names, index_names))]
+    headings = []
+    for column in columns:
+        nulls, bounds = table.statistics(column)
+        headings.append(
+            Heading(column.name, column.type_name(), column.is_index, column.is_number, nulls, *map(one_line, bounds))
+        )
+    shown.set_grid(headings, table.page(columns, shown.take_rows(view, table.file.num_rows), _ITEMS_IN_CELL))
+    shown.more = table.file.num_rows - shown.start - len(shown.rows)
     shown.non_native_columns = [one_line(name) or "" for name in table.non_native_columns]
     if table.is_too_large_to_read:
         shown.formats = ("parquet",)
         shown.text = "Its rows are stored in pieces too large to read here. The Parquet file has them all."
 
 
-def _heading(table: OpenTable, column: TableColumn) -> Heading:
-    nulls, bounds = table.statistics(column) or (None, [])
-    pushed = column.pushed
-    return Heading(column.name, pushed.type_name(), column.is_index, pushed.is_number, nulls, *map(one_line, bounds))
-
-
-def _as_text(rows: Iterable[Iterable[Any]]) -> list[list[str | None]]:
-    return [list(map(one_line, row)) for row in rows]
-
-
-def fill_array(shown: Preview, array: Array, view: View) -> None:
+def _fill_array(shown: Preview, array: Array, view: View) -> None:
     """The last axis runs across, and the others down."""
-    width = array.shape[-1] if len(array.shape) > 1 else 1
-    down = take_rows(shown, view, math.prod(array.shape[:-1]) if len(array.shape) > 1 else array.size)
-    across = _take_columns(shown, view.first_column, min(view.columns, _ARRAY_COLUMNS), width)
+    has_columns = len(array.shape) > 1
+    axes, width = (array.shape[:-1], array.shape[-1]) if has_columns else (array.shape or (1,), 1)
+    down = shown.take_rows(view, math.prod(axes))
+    across = shown.take_columns(view.first_column, min(view.columns, _ARRAY_COLUMNS), width)
     check_piece(len(down) * len(across) * array.dtype.itemsize, MAX_PIECE)
     cells = iter(array.take(np.add.outer(np.array(down, int) * width, np.array(across, int)).ravel()))
-    axes = array.shape[:-1] or array.shape or (1,)
     places = [", ".join(map(str, np.unravel_index(row, axes))) for row in down]
-    names = [str(column) if len(array.shape) > 1 else "value" for column in across]
-    shown.columns = [Heading("", "", is_index=True)]
-    shown.columns += [Heading(name, str(array.dtype), is_number=array.dtype.kind in "iuf") for name in names]
-    shown.rows = _as_text([place, *islice(cells, len(across))] for place in places)
+    names = [str(column) if has_columns else "value" for column in across]
+    headings = [Heading(name, str(array.dtype), is_number=array.dtype.kind in "iuf") for name in names]
+    shown.set_grid([Heading("", "", is_index=True), *headings], ([at, *islice(cells, len(across))] for at in places))
 
 
 def fill_records(shown: Preview, items: Iterable[Any], view: View) -> bool:
@@ -179,6 +173,7 @@ def fill_records(shown: Preview, items: Iterable[Any], view: View) -> bool:
         if type(item) not in (dict, tuple) or holds_nodes(item):
             return False
         cells = item if type(item) is dict else {str(place): cell for place, cell in enumerate(item)}
+        # Cut now, so that no more than one large record is held.
         records.append({name: one_line(cell) for name, cell in cells.items()})
         for name, cell in cells.items():
             kinds[name].update([] if cell is None else [type(cell).__name__])
@@ -187,30 +182,37 @@ def fill_records(shown: Preview, items: Iterable[Any], view: View) -> bool:
     known = list(kinds)
     names = [known[position] for position in _choose_columns(shown, view, known)]
     shown.columns = [
-        Heading(name, " | ".join(sorted(kinds[name])), is_number=kinds[name] <= {"int", "float", "Decimal"})
+        Heading(one_line(name) or "", " | ".join(sorted(kinds[name])), is_number=kinds[name] <= _NUMBERS)
         for name in names
     ]
     shown.rows = [list(map(record.get, names)) for record in records]
     return True
 
 
-def fill_text(shown: Preview, value: str | Text, view: View) -> None:
-    length, start = (value.length, value.pieces[0]) if isinstance(value, Text) else (len(value), value)
-    start = start[: view.characters]
-    shown.text, shown.more = printable(start, keep="\n\t"), length - len(start)
+def _fill_text(shown: Preview, text: Text, view: View) -> None:
+    start = text.pieces[0][: view.characters]
+    shown.text, shown.more = printable(start, keep="\n\t"), text.length - len(start)
 
 
-def fill_bytes(shown: Preview, value: bytes | Binary | File, view: View) -> None:
+def _fill_bytes(shown: Preview, data: Binary, view: View) -> None:
     """A file that is text is shown as text, whatever language it is in."""
-    source = BytesSource(value) if isinstance(value, bytes) else value.open()
-    start = bytes(source.read(0, view.characters))
-    shown.is_image = image_type(start) is not None and source.size <= _LARGEST_IMAGE
-    if isinstance(value, File) and b"\0" not in start:
+    start = data.head(view.characters)
+    shown.is_image = image_type(start) is not None and data.size <= _LARGEST_IMAGE
+    if data.kind == "file" and b"\0" not in start:
         with suppress(UnicodeDecodeError):
-            text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=len(start) == source.size)
-            shown.text, shown.more = printable(text.replace("\r\n", "\n"), keep="\n\t"), source.size - len(start)
+            text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, final=len(start) == data.size)
+            shown.text, shown.more = printable(text.replace("\r\n", "\n"), keep="\n\t"), data.size - len(start)
             return
     lines = [start[offset : offset + 16] for offset in range(0, len(start), 16)]
     lines = lines[: max(4, view.characters // _CHARACTERS_PER_LINE)]
     shown.text = "\n".join(f"{line.hex(' '):47}  {re.sub(rb'[^ -~]', b'.', line).decode()}" for line in lines)
-    shown.more = source.size - sum(map(len, lines))
+    shown.more = data.size - sum(map(len, lines))
+
+
+FILLERS: dict[Kind, Callable[[Preview, Any, View], None]] = {
+    "table": _fill_table,
+    "array": _fill_array,
+    "text": _fill_text,
+    "bytes": _fill_bytes,
+    "file": _fill_bytes,
+}

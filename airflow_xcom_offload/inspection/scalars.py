@@ -9,8 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-
-from airflow_xcom_offload.inspection.arrays import elements
+from numpy.typing import NDArray
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -32,6 +31,20 @@ def portable(value: Any) -> Any:
     if isinstance(value, dt.timedelta):
         return _span(value)
     return str(value)
+
+
+def elements(array: NDArray[Any]) -> list[Any]:
+    """Like ``tolist``, but with no digits lost or invented."""
+    dtype = array.dtype
+    if array.ndim > 1:
+        return list(map(elements, array))
+    if dtype.names:
+        fields = [elements(array[name]) for name in dtype.names]
+        return [dict(zip(dtype.names, row, strict=True)) for row in zip(*fields, strict=True)]
+    if dtype.kind == "f" and dtype.itemsize < 8:
+        array = array.astype(str).astype(float)
+    is_kept = dtype.kind in "Mm" or dtype.char in "gG"
+    return list(array) if is_kept else array.tolist()
 
 
 def number_text(number: float) -> str:

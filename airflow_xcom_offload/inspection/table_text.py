@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_xcom_offload.codecs.tables.arrays import binary_array, from_bools, slots, text_offsets, validity
-from airflow_xcom_offload.inspection.columns import PushedColumn
+from airflow_xcom_offload.inspection.columns import Column
 from airflow_xcom_offload.inspection.scalars import NANOSECONDS
 from airflow_xcom_offload.inspection.tables import OpenTable
 
@@ -37,7 +37,7 @@ def rows_as_text(table: OpenTable, spelling: Spelling, before: Sequence[str], en
         if not arrays:
             yield end * count
             continue
-        columns = (_column(column.pushed, array, spelling) for column, array in zip(table.columns, arrays, strict=True))
+        columns = (_column(column, array, spelling) for column, array in zip(table.columns, arrays, strict=True))
         rows = pc.binary_join_element_wise(
             *(x for pair in zip(leads, columns, strict=True) for x in pair), last, nothing
         )
@@ -45,15 +45,15 @@ def rows_as_text(table: OpenTable, spelling: Spelling, before: Sequence[str], en
         yield str(memoryview(rows.buffers()[2])[offsets[0] : offsets[-1]], "utf-8")
 
 
-def _column(pushed: PushedColumn, array: pa.Array, spelling: Spelling) -> pa.Array:
-    if pushed.is_plain and pa.types.is_dictionary(array.type) and not array.type.value_type.num_fields:
+def _column(column: Column, array: pa.Array, spelling: Spelling) -> pa.Array:
+    if column.is_plain and pa.types.is_dictionary(array.type) and not array.type.value_type.num_fields:
         array = array.dictionary_decode()
-    found = _by_arrow(array, spelling) if pushed.is_plain and len(array) >= _FEWEST_ROWS else None
+    found = _by_arrow(array, spelling) if column.is_plain and len(array) >= _FEWEST_ROWS else None
     if found is None:
-        return _texts(list(map(spelling.cell, pushed.cells(array, None))))
+        return _texts(list(map(spelling.cell, column.cells(array, None))))
     text, is_special = found
     if is_special.any():
-        special = pushed.cells(array.filter(mask := from_bools(is_special)), None)
+        special = column.cells(array.filter(mask := from_bools(is_special)), None)
         text = pc.replace_with_mask(text, mask, _texts(list(map(spelling.cell, special))))
     return text.fill_null(spelling.cell(None)) if text.null_count else text
 

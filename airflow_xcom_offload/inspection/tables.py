@@ -6,94 +6,78 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy
-from airflow_xcom_offload.codecs.tables.chunks.outdated import outdated_columns
 from airflow_xcom_offload.codecs.tables.chunks.stored import described
+from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.header import mark_of, unique_names
 from airflow_xcom_offload.codecs.tables.paired import is_paired
 from airflow_xcom_offload.codecs.tables.parquet.types import holds
 from airflow_xcom_offload.format.objects import reopened
-from airflow_xcom_offload.inspection.columns import PushedColumn
-from airflow_xcom_offload.inspection.nodes import Node, check_piece
+from airflow_xcom_offload.inspection.columns import Column
+from airflow_xcom_offload.inspection.nodes import Node, Table, check_piece
 from airflow_xcom_offload.pull.table_files import open_stored
-from airflow_xcom_offload.text import printable
+from airflow_xcom_offload.text import format_shape, printable
 
 _CELLS_AT_ONCE = 250_000
 _BYTES_AT_ONCE = 2 * 1024 * 1024
 #: Statistics are read from every file's footer.
 _MOST_FILES_FOR_STATISTICS = 16
+_LIBRARY_NAMES = {"polars": "polars ", "pyarrow": "Arrow "}
 _UNNAMED_LEVEL = re.compile(r"__index_level_(\d+)__")
 
 
-@dataclass(eq=False)
-class Table(Node):
-    stored: Stored
-    #: Turns a value in our own encoding into plain data and nodes.
-    decode: Callable[[bytes], Any]
-    max_piece: int | None
-    embedded: bool = False
-
-    def open(self) -> OpenTable:
-        first, *others = self.stored.sources
-        return OpenTable(replace(self, stored=Stored(self.stored.form, [reopened(first), *others], self.stored.state)))
-
-
-class TableColumn(NamedTuple):
-    name: str
-    #: Among the stored columns. None for a pandas range index, which is not stored.
-    position: int | None
-    is_index: bool
-    pushed: PushedColumn
-
-
 class OpenTable(Node):
-    """The columns of a pandas index come first, and repeated names are numbered."""
+    """``index`` has the columns of a pandas index, and ``data`` the others. Repeated names are numbered."""
 
-    def __init__(self, node: Table) -> None:
-        self.node, first = node, node.stored.sources[0]
-        self.file = file = (
-            tables.open_embedded(first.read(0, first.size)) if node.embedded else open_stored(node.stored)
-        )
-        (header, descriptions), schema, fields = described(file), file.schema, list(file.schema)
-        self.width = len(schema) - len(header.index_columns)
-        index = header.details.index if "pandas." in header.codec else None
+    kind, formats = "table", Table.formats
+
+    def __init__(
+        self, stored: Stored, decode: Callable[[bytes], Any], max_piece: int | None, *, embedded: bool
+    ) -> None:
+        first, *others = stored.sources
+        self.stored, self.embedded = Stored(stored.form, [reopened(first), *others], stored.state), embedded
+        self.file = file = EmbeddedTable(first.read(0, first.size)) if embedded else open_stored(self.stored)
+        self._max_piece, self._excess_bytes = max_piece, file.excess_bytes()
+        (header, descriptions), fields = described(file), list(file.schema)
+        width = len(fields) - len(header.index_columns)
+        kind = _LIBRARY_NAMES.get(header.library, "") + header.codec.partition(".")[2]
+        super().__init__(f"{kind}, {format_shape([file.num_rows, width] if header.is_frame else [file.num_rows])}")
+
+        index = header.details.index if header.library == "pandas" else None
         if index and index.levels:
-            descriptions[self.width :] = [level.values or "O" for level in index.levels]
+            descriptions[width:] = [level.values or "O" for level in index.levels]
         #: The start and step of a pandas index that is not stored as a column, and is not the default.
         self._range = index and index.range
         if index and self._range:
-            name = node.decode(index.names[0]) if isinstance(index.names[0], bytes) else index.names[0]
+            name = decode(index.names[0]) if isinstance(index.names[0], bytes) else index.names[0]
             fields.append(pa.field("index" if name is None else printable(str(name)), pa.int64()))
             descriptions.append("i8")
+        unnamed = "index" if len(fields) == width + 1 else r"level_\1"
         names = [field.name for field in fields]
-        unnamed = "index" if len(names) == self.width + 1 else r"level_\1"
-        names = unique_names(
-            [*names[: self.width], *(_UNNAMED_LEVEL.sub(unnamed, name) for name in names[self.width :])]
-        )
-        self.columns = [
-            TableColumn(
-                names[at],
-                at if at < len(schema) else None,
-                at >= self.width,
-                PushedColumn(fields[at], descriptions[at], header.codec, node.decode, node.max_piece),
-            )
-            for at in (*range(self.width, len(fields)), *range(self.width))
+        names[width:] = [_UNNAMED_LEVEL.sub(unnamed, name) for name in names[width:]]
+        columns = [
+            Column(name, at, at >= width, fields[at], descriptions[at], header.library, decode, max_piece)
+            for at, name in enumerate(unique_names(names))
         ]
+        self.data, self.index = columns[:width], columns[width:]
+        self.columns = [*self.index, *self.data]
 
     @property
     def non_native_columns(self) -> list[str]:
         """Those of the Parquet file. Format 1 also has numbers that other programs would take for text."""
-        positions = outdated_columns(self.file)
-        if self.node.embedded:
+        positions = []
+        if self.file.format == 1:
+            from airflow_xcom_offload.codecs.tables.chunks.outdated import outdated_columns
+
+            positions += outdated_columns(self.file)
+        if self.embedded:
             positions += [at for at, data in enumerate(self.file.read().columns) if not holds(data.type, [data])]
         return list(
             dict.fromkeys([*self.file.non_native_columns, *(self.file.schema.field(at).name for at in positions)])
@@ -101,40 +85,39 @@ class OpenTable(Node):
 
     @property
     def is_too_large_to_read(self) -> bool:
-        return max(self.file.excess_bytes()) > (self.node.max_piece or math.inf)
+        return max(self._excess_bytes) > (self._max_piece or math.inf)
 
-    def page(self, columns: Sequence[TableColumn], rows: range, most_items: int) -> list[tuple[Any, ...]]:
-        """Return some rows of some columns: fewer, or none, if they are stored in pieces that are too large."""
-        room, excess, stop = self.node.max_piece or math.inf, self.file.excess_bytes(), rows.start
+    def page(self, columns: Sequence[Column], rows: range, most_items: int) -> Iterator[tuple[Any, ...]]:
+        """Yield some rows of some columns: fewer, or none, if they are stored in pieces that are too large."""
+        room, stop = self._max_piece or math.inf, rows.start
         for number, within in self.file.groups_holding(rows).items():
-            if (room := room - excess[number]) < 0:
+            if (room := room - self._excess_bytes[number]) < 0:
                 break
             stop += len(within)
-        page: list[tuple[Any, ...]] = []
         for arrays, count in self._batches(columns, range(rows.start, stop)):
-            cells = [column.pushed.cells(array, most_items) for column, array in zip(columns, arrays, strict=True)]
-            page += zip(*cells, strict=True) if cells else [()] * count
-        return page
+            cells = [column.cells(array, most_items) for column, array in zip(columns, arrays, strict=True)]
+            yield from zip(*cells, strict=True) if cells else [()] * count
 
     def batches(self) -> Iterator[tuple[list[pa.Array], int]]:
         """Yield all rows, a few at a time: an array for each column, and their length."""
-        check_piece(max(self.file.excess_bytes()), self.node.max_piece)
+        check_piece(max(self._excess_bytes), self._max_piece)
         return self._batches(self.columns, range(self.file.num_rows))
 
-    def statistics(self, column: TableColumn) -> tuple[int, list[Any]] | None:
-        """Return the number of nulls, and the minimum and maximum if there are any. It reads no rows."""
-        field = column.pushed.field
-        if column.position is None or len(self.node.stored.sources) > _MOST_FILES_FOR_STATISTICS:
-            return None
-        if (mark_of(field) and not is_paired(field)) or (found := self.file.statistics(column.position)) is None:
-            return None
-        has_bounds = found.bounds is not None and not column.pushed.is_json
-        bounds = column.pushed.natural_cells(found.bounds, 0) if has_bounds else []
+    def statistics(self, column: Column) -> tuple[int | None, list[Any]]:
+        """Return the number of nulls, and the minimum and maximum, as far as they are known. It reads no rows."""
+        is_readable = self._is_stored(column) and (not mark_of(column.field) or is_paired(column.field))
+        has_few_files = len(self.stored.sources) <= _MOST_FILES_FOR_STATISTICS
+        if not (is_readable and has_few_files and (found := self.file.statistics(column.position))):
+            return None, []
+        bounds = column.natural_cells(found.bounds, 0) if found.bounds is not None and not column.is_json else []
         # Parquet writes a minimum of zero as -0.0.
         return found.nulls, [bound + 0.0 if type(bound) is float else bound for bound in bounds]
 
-    def _batches(self, columns: Sequence[TableColumn], rows: range) -> Iterator[tuple[list[pa.Array], int]]:
-        positions, start = [column.position for column in columns if column.position is not None], rows.start
+    def _is_stored(self, column: Column) -> bool:
+        return not (column.is_index and self._range)
+
+    def _batches(self, columns: Sequence[Column], rows: range) -> Iterator[tuple[list[pa.Array], int]]:
+        positions, start = [column.position for column in columns if self._is_stored(column)], rows.start
         if not rows:
             return
         with closing(self.file.without_dictionaries().row_groups(positions, rows)) as groups:
@@ -143,11 +126,12 @@ class OpenTable(Node):
                 step = max(1, min(_CELLS_AT_ONCE // max(batch.num_columns, 1), by_bytes))
                 for offset in range(0, batch.num_rows, step):
                     count = min(step, batch.num_rows - offset)
-                    stored = iter(batch.slice(offset, count).columns)
-                    yield [self._labels(start, count) if c.position is None else next(stored) for c in columns], count
+                    yield [*self._range_index(start, count), *batch.slice(offset, count).columns], count
                     start += count
 
-    def _labels(self, start: int, count: int) -> pa.Array:
-        assert self._range
+    def _range_index(self, start: int, count: int) -> list[pa.Array]:
+        """Make the first column, if it is not stored."""
+        if not self._range:
+            return []
         first, step = self._range
-        return from_numpy(first + (self.file.first_row + start + np.arange(count)) * step)
+        return [from_numpy(first + (self.file.first_row + start + np.arange(count)) * step)]

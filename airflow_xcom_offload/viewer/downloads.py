@@ -14,18 +14,21 @@ from itertools import islice
 from urllib.parse import quote
 
 import anyio
+from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from airflow_xcom_offload.compat.api_server import break_connection
-from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.errors import DatabaseError
 from airflow_xcom_offload.format import reference
-from airflow_xcom_offload.inspection import FORMATS, MAX_PIECE, ChoiceError, Export, export, find
+from airflow_xcom_offload.inspection.exports import Export, export
+from airflow_xcom_offload.inspection.files import File, Folder
+from airflow_xcom_offload.inspection.nodes import MAX_PIECE, ChoiceError
+from airflow_xcom_offload.inspection.opening import Found, find
 from airflow_xcom_offload.parallel import in_background
 from airflow_xcom_offload.pull import common_io
 from airflow_xcom_offload.viewer import audit, limits
@@ -35,6 +38,15 @@ from airflow_xcom_offload.viewer.rows import Wanted, checksum_of, is_encrypted, 
 log = logging.getLogger(__name__)
 
 _TEXT_FORMATS = ("csv", "csv-exact", "json")
+_MEDIA_TYPES = {
+    "parquet": "application/vnd.apache.parquet",
+    "csv": "text/csv; charset=utf-8",
+    "json": "application/json",
+    "zip": "application/zip",
+    "bin": "application/octet-stream",
+    "png": "image/png",
+    "jpeg": "image/jpeg",
+}
 #: For a client behind a proxy that hides a broken connection. The open quote makes it invalid as CSV and as JSON.
 _LAST_WORDS = '\r\n"THE DOWNLOAD FAILED HERE, SO THIS FILE IS INCOMPLETE. '
 #: Proxies refuse a response with long headers.
@@ -101,15 +113,16 @@ class Download(Response):
         return next(self._chunks, None)
 
     def _open(self, *, compress: bool) -> None:
-        origin, ours = self._row.origin, reference.parse(self._row.value)
-        if ours is None:
-            data = Export(origin, iter([_stock_json(self._row, self._format, self._at)]), *FORMATS["json"], [])
+        row, found = self._row, Found(self._row.origin, None, [])
+        if ours := reference.parse(row.value):
+            found = replace(find(open_row(row, ours), self._at, MAX_PIECE), origin=row.origin)
+            data = export(found, self._format)
         else:
-            data = export(find(open_row(self._row, ours), self._at, MAX_PIECE), origin, self._format)
-        self.headers.update(_headers(data, origin))
+            data = Export(iter([_stock_json(row, self._format, self._at)]), "json")
+        self.headers.update(_headers(data, found))
         # Airflow would otherwise compress on its event loop, and drop the length that progress bars need.
         self.headers["Content-Encoding"] = "gzip" if compress else "identity"
-        self._chunks = _gzipped(data) if compress else data
+        self._chunks = _gzipped(data.chunks) if compress else data.chunks
 
     async def _fail(self, failure: Failure, send: Send, *, compress: bool) -> None:
         with suppress(DatabaseError):
@@ -133,9 +146,8 @@ def _gzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _headers(data: Export, origin: Origin) -> dict[str, str]:
-    headers = {"Content-Disposition": _attachment(data, origin)}
-    headers["Content-Type"] = data.media_type + "; charset=utf-8" * data.media_type.startswith("text/")
+def _headers(data: Export, found: Found) -> dict[str, str]:
+    headers = {"Content-Disposition": _attachment(found, data.extension), "Content-Type": _MEDIA_TYPES[data.extension]}
     if data.size is not None:
         headers["Content-Length"] = str(data.size)
     if names := list(data.non_native_columns):
@@ -145,15 +157,17 @@ def _headers(data: Export, origin: Origin) -> dict[str, str]:
     return headers
 
 
-def _attachment(data: Export, origin: Origin) -> str:
+def _attachment(found: Found, extension: str) -> str:
     """Name the file after its XCom and keys, or as it was stored, with nothing that a header or shell obeys."""
-    if data.name:
-        name = re.sub(r"[^\w. +,=@()-]+", "_", data.name).encode()[-240:].decode(errors="ignore")
+    origin, value = found.origin, found.value
+    if isinstance(value, File | Folder):
+        name = value.handle.name + ".zip" * isinstance(value, Folder)
+        name = re.sub(r"[^\w. +,=@()-]+", "_", name).encode()[-240:].decode(errors="ignore")
     else:
         index = str(origin.map_index) if origin.map_index >= 0 else ""
-        parts = (origin.dag_id, origin.task_id, index, origin.key, "_".join(data.labels))
+        parts = (origin.dag_id, origin.task_id, index, origin.key, "_".join(found.labels))
         words = (re.sub(r"\W+", "_", part).encode()[:60].decode(errors="ignore") for part in parts if part)
-        name = f"{'-'.join(words)}.{data.extension}"
+        name = f"{'-'.join(words)}.{extension}"
     return f"""attachment; filename="{re.sub("[^ -~]", "_", name)}"; filename*=UTF-8''{quote(name)}"""
 
 

@@ -6,7 +6,7 @@ import logging
 
 from airflow_xcom_offload import errors
 from airflow_xcom_offload.compat.connections import describe
-from airflow_xcom_offload.inspection import ChoiceError
+from airflow_xcom_offload.inspection.nodes import ChoiceError
 from airflow_xcom_offload.text import printable
 from airflow_xcom_offload.viewer.limits import BusyError, SlowStorageError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import anyio
 import xxhash
+from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
 from airflow_xcom_offload.compat import run_lookup
@@ -21,8 +22,8 @@ from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import ExpiredError
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.reference import Reference
-from airflow_xcom_offload.inspection import Outline, Preview, View
-from airflow_xcom_offload.inspection.outlines import UnreadPart
+from airflow_xcom_offload.inspection.outlines import Outline, UnreadPart
+from airflow_xcom_offload.inspection.previews import Preview, View
 from airflow_xcom_offload.viewer import audit, limits
 from airflow_xcom_offload.viewer.audit import FailedDownload
 from airflow_xcom_offload.viewer.failures import Failure

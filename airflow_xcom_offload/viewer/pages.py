@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from airflow_xcom_offload.compat.urls import VIEWER_ROOT, task_path
-from airflow_xcom_offload.inspection import Preview, View
+from airflow_xcom_offload.inspection.previews import Preview, View
 from airflow_xcom_offload.text import counted, format_size, printable
 from airflow_xcom_offload.viewer.failures import Failure
 from airflow_xcom_offload.viewer.listing import PAGE_SIZE, Listing, ShownXCom

@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse, Response
 
 from airflow_xcom_offload.compat import api_server
 from airflow_xcom_offload.errors import OffloadError
-from airflow_xcom_offload.inspection import View
+from airflow_xcom_offload.inspection.previews import View
 from airflow_xcom_offload.pull import selection
 from airflow_xcom_offload.pull.remote import LONGEST_RANGE
 from airflow_xcom_offload.viewer import downloads, limits, pages, remote

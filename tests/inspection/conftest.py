@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from airflow_xcom_offload import inspection
 from airflow_xcom_offload.format import reference
+from airflow_xcom_offload.inspection import exports, opening, outlines, previews
 from airflow_xcom_offload.pull.stored_value import StoredValue
 from tests.support.hooks import push
 
@@ -17,16 +17,15 @@ def stored(folder, configure, enter_task):
 
 
 def preview(stored_value, **view):
-    return inspection.preview(stored_value, inspection.View(**view))
+    return outlines.preview(stored_value, previews.View(**view))
 
 
 def export(stored_value, file_format, *, at="", max_piece=None, **options):
-    found = inspection.find(stored_value, at, max_piece)
-    return inspection.export(found, stored_value.row.origin, file_format, **options)
+    return exports.export(opening.find(stored_value, at, max_piece), file_format, **options)
 
 
 def saved(stored_value, file_format, **options):
-    return b"".join(export(stored_value, file_format, **options))
+    return b"".join(export(stored_value, file_format, **options).chunks)
 
 
 def strict_json(stored_value, **options):

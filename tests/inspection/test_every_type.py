@@ -1,11 +1,12 @@
 """Whatever can be pushed can be previewed and exported."""
 
 import csv
-import dataclasses
 import io
 import json
 import math
 
+import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,8 +35,17 @@ def test_every_value_has_a_printable_preview_and_valid_json(stored):
     for sample in [*EXACT.values(), *samples.PANDAS_SCALARS]:
         value = stored([sample])
         shown = preview(value, at="0")
-        assert json.dumps(dataclasses.asdict(shown), ensure_ascii=False).encode()
+        assert json.dumps(msgspec.to_builtins(shown), ensure_ascii=False).encode()
         assert [strict_json(value, at="0")] == strict_json(value)
+
+
+def test_a_value_looks_the_same_alone_and_in_a_list_that_is_stored_by_column(stored, configure):
+    configure(keep_key_types=True)
+    others = [{1: "a", "1": "b"}, {(1, 2): 3}, np.array([1, "a"], object)]
+    for sample in [*EXACT.values(), *samples.PANDAS_SCALARS, *others]:
+        alone, among_many = stored([sample]), stored([sample] * 60)
+        assert strict_json(among_many, at="50") == strict_json(alone, at="0")
+        assert preview(among_many, at="50").summary == preview(alone, at="0").summary
 
 
 @pytest.mark.parametrize("family", TABLES)

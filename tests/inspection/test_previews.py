@@ -1,9 +1,9 @@
-import dataclasses
 import datetime as dt
 import json
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -118,6 +118,11 @@ def test_a_missing_number_among_keys_is_not_taken_for_a_position(stored):
         preview(stored({7: "a", 8: "b"}), at="1")
 
 
+def test_an_empty_key_is_not_labelled_as_a_missing_one(stored, configure):
+    configure(keep_key_types=True)
+    assert [child.label for child in preview(stored({"": 1, None: 2})).children] == ["", "null"]
+
+
 def test_a_missing_table_hides_nothing_else(stored, folder):
     value = stored({name: pa.table({name: np.arange(100_000)}) for name in ("lost", "kept")} | {"auc": 0.5})
     min(folder.rglob("*.parquet")).unlink()
@@ -192,7 +197,7 @@ def test_a_bushy_value_gives_a_short_outline(stored):
     value = "x" * 150
     for _ in range(4):
         value = [value] * 8
-    assert len(json.dumps(dataclasses.asdict(preview(stored(value))))) < 250_000
+    assert len(json.dumps(msgspec.to_builtins(preview(stored(value))))) < 250_000
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_xcom_offload.compat.plugins import HAS_TABS
-from airflow_xcom_offload.inspection import View
+from airflow_xcom_offload.inspection.previews import View
 from airflow_xcom_offload.stores.local import LocalStore
 from tests.support.site import on
 
