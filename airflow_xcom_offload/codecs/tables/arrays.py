@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,18 @@ def uses_nanoseconds(data: pa.Array | pa.ChunkedArray) -> bool:
 
 def is_in_nanoseconds(type_: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(type_) and type_.unit == "ns")
+
+
+def types_in(type_: pa.DataType) -> Iterator[pa.DataType]:
+    """Yield the type, and every one that it is made of."""
+    yield type_
+    if isinstance(type_, pa.BaseExtensionType):
+        yield from types_in(type_.storage_type)
+    elif isinstance(type_, pa.DictionaryType):
+        yield from types_in(type_.value_type)
+    else:
+        for number in range(type_.num_fields):
+            yield from types_in(type_.field(number).type)
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:

@@ -31,11 +31,6 @@ class Cells(Struct, array_like=True, gc=False):
     def is_paired(self) -> bool:
         return self.kind in ("paired", "json")
 
-    def holds(self, kind: str) -> bool:
-        """Whether there are values of this kind, at any depth."""
-        inner = self.detail if isinstance(self.detail, list) else [self.detail]
-        return self.kind == kind or any(isinstance(cells, Cells) and cells.holds(kind) for cells in inner)
-
 
 class _Record(Struct, array_like=True, tag=str.lower): ...
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
+from airflow_xcom_offload.codecs.tables.arrays import types_in
 from airflow_xcom_offload.codecs.tables.header import mark_of
 from airflow_xcom_offload.codecs.tables.paired import PAIRED
 
@@ -22,13 +23,7 @@ def is_unreadable(field: pa.Field) -> bool:
 
 def has_wide_decimals(type_: pa.DataType) -> bool:
     """DuckDB rounds them to floats without a word, and Spark and polars fail."""
-    if isinstance(type_, pa.BaseExtensionType):
-        return has_wide_decimals(type_.storage_type)
-    if isinstance(type_, pa.DictionaryType):
-        return has_wide_decimals(type_.value_type)
-    if pa.types.is_decimal(type_):
-        return bool(type_.precision > _MOST_DIGITS)
-    return any(has_wide_decimals(type_.field(number).type) for number in range(type_.num_fields))
+    return any(pa.types.is_decimal(inner) and inner.precision > _MOST_DIGITS for inner in types_in(type_))
 
 
 def _holds_period_ordinals(field: pa.Field) -> bool:

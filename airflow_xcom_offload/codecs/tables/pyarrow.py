@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
-from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_ipc, join, to_ipc
+from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_ipc, join, to_ipc, types_in
 from airflow_xcom_offload.codecs.tables.file import Selection
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
@@ -33,15 +33,8 @@ def check_type(type_: pa.DataType) -> None:
 
 
 def extension_names(types: list[pa.DataType]) -> list[str]:
-    names: set[str] = set()
-    for type_ in types:
-        if isinstance(type_, pa.BaseExtensionType):
-            names |= {type_.extension_name, *extension_names([type_.storage_type])}
-        elif isinstance(type_, pa.DictionaryType):
-            names.update(extension_names([type_.value_type]))
-        elif type_.num_fields:
-            names.update(extension_names([type_.field(number).type for number in range(type_.num_fields)]))
-    return sorted(names)
+    extensions = (inner for type_ in types for inner in types_in(type_) if isinstance(inner, pa.BaseExtensionType))
+    return sorted({extension.extension_name for extension in extensions})
 
 
 def require_extensions(names: list[str], types: list[pa.DataType]) -> None:

@@ -1,4 +1,7 @@
 import datetime as dt
+import decimal
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -10,7 +13,7 @@ from airflow_xcom_offload.codecs.contract import Opaque
 from airflow_xcom_offload.codecs.tables.pandas import frames, indexes
 from airflow_xcom_offload.errors import MissingDependencyError, OffloadError, UnsupportedValueError
 from tests.codecs.tables import samples
-from tests.codecs.tables.forms import as_parquet, state_of
+from tests.codecs.tables.forms import as_embedded, as_parquet, state_of
 from tests.codecs.tables.samples import objects
 from tests.support.compare import assert_same
 
@@ -108,6 +111,38 @@ def test_pulled_frame_can_be_changed_in_place(stored):
     vector = stored(frame_of(objects(np.zeros(2)))).load()["c"][0]
     vector[0] = 1
     assert vector.tolist() == [1, 0]
+
+
+def test_pulled_frames_do_not_share_their_labels():
+    file = as_embedded(pd.DataFrame([[1]], columns=pd.Index(["a"], dtype=object)))
+    changed = file.load().columns
+    changed.name = "field"
+    if changed.values.flags.writeable:  # A common way to rename one column in pandas 2.
+        changed.values[0] = "b"
+    assert_same(file.load().columns, pd.Index(["a"], dtype=object))
+
+
+@pytest.mark.parametrize("digits", [("-123456.789", "0.000"), ("1E-9", "1E+5"), (f"{2**63}.5", "1.5")])
+def test_tasks_own_decimal_context_changes_no_cell(digits, assert_survives):
+    with decimal.localcontext(decimal.Context(prec=2, Emin=-1, Emax=1, capitals=0, clamp=1)):
+        assert_survives(frame_of(objects(*map(decimal.Decimal, digits))))
+
+
+PLAIN_FRAME = """
+import sys
+import pandas as pd
+from airflow_xcom_offload.codecs import values
+
+frame = pd.DataFrame({"n": 1.5, "at": pd.Timestamp(0, tz="UTC"), "text": pd.array(["a"], "string[pyarrow]")})
+assert values.loads(values.dumps(frame)).equals(frame)
+print(*sys.modules)
+"""
+
+
+def test_plain_frame_loads_no_code_for_objects_or_uncommon_dtypes():
+    loaded = subprocess.run([sys.executable, "-c", PLAIN_FRAME], check=True, capture_output=True, text=True).stdout
+    ours = {name.removeprefix(f"{frames.__package__}.") for name in loaded.split()}
+    assert ours & {"frames", "typed", "uncommon"} == {"frames"}
 
 
 def test_many_short_columns_survive(assert_survives):

@@ -6,9 +6,11 @@ import datetime as dt
 import uuid
 from collections import deque
 from collections.abc import Callable
-from decimal import Decimal
+from contextlib import suppress
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
+from functools import reduce
 from itertools import chain, pairwise, repeat
-from operator import attrgetter, is_, sub
+from operator import attrgetter, is_, itemgetter, or_, sub
 from typing import Any
 
 import numpy as np
@@ -31,12 +33,13 @@ from airflow_xcom_offload.codecs.tables.state import LazyColumn
 
 #: Equal cells of these kinds can be one object.
 _SHAREABLE = ("str", "bytes", "date", "Decimal", "UUID")
-#: Stands for cells that Arrow holds equal values of, but not the very same. It is never stored.
-_INEXACT = "inexact"
+#: In place of a description, where Arrow has equal values but loses a Decimal's scale, a zone or the kind of a gap.
+INEXACT: Any = object()
 _DEEPEST = 3
 _MOST_KEYS = 100
 _TEXT_CHECKED_AT_ONCE = 1024 * 1024
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
+_UNROUNDED = Context(prec=38, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0)
 _UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
 
 
@@ -44,24 +47,16 @@ class Unlike(Exception):
     """Arrow would reject or alter these cells."""
 
 
-class Inexact(Unlike):
-    """Arrow has equal values for these cells, but loses a Decimal's scale, a time zone or the kind of a gap."""
-
-    def __init__(self, array: pa.Array) -> None:
-        self.array = array
-
-
 #: What ``encode`` and ``to_arrow`` raise for cells that are not alike.
 UNLIKE = (Unlike, UnicodeEncodeError, OverflowError, pa.ArrowInvalid)
 
 
 def encode(typed: TypedCells) -> tuple[LazyColumn, Cells]:
+    """The description may be ``INEXACT``."""
     kind, gaps = _kind_of(typed, is_nested=False)
-    if kind in _TEXT_TYPES and len(gaps) <= 1:
+    if kind in (str, bytes) and len(gaps) <= 1:
         return _text_column(typed, kind), Cells(kind.__name__, _name_of(gaps))
     array, description = _to_arrow(typed, kind, gaps, _DEEPEST)
-    if description.holds(_INEXACT):
-        raise Inexact(array)
     return LazyColumn.of(array), description
 
 
@@ -95,7 +90,7 @@ def _objects(array: pa.Array, description: Cells) -> Objects:
 
 def _kind_of(typed: TypedCells, *, is_nested: bool) -> tuple[Any, dict[type, Mask]]:
     """Return the one type of the cells that are present, or None if none are, and where the gaps are."""
-    gaps = typed.gaps()
+    gaps = dict(typed.gaps)
     kinds = typed.kinds - gaps.keys()
     if float in gaps and is_nested and not kinds:  # Only as a whole cell does NaN among floats mean "missing".
         kinds = {float}
@@ -112,19 +107,23 @@ def _name_of(gaps: dict[type, Mask]) -> str | None:
 
 
 def _to_arrow(typed: TypedCells, kind: Any, gaps: dict[type, Mask], depth: int) -> tuple[pa.Array, Cells]:
+    is_gap, detail = reduce(or_, gaps.values(), np.zeros(len(typed.cells), bool)), None
     if kind is None:  # A column of NaN is one of floats.
         kind, type_ = (float, pa.float64()) if typed.kinds == {float} else (str, pa.null())
-        array, detail = pa.nulls(len(typed.cells), type_), None
-    elif kind in _TEXT_TYPES:
-        array, detail = pa.array(typed.cells, _TEXT_TYPES[kind], from_pandas=bool(gaps)), None
-    elif kind in _WRITERS and depth >= 0:
-        is_present = typed.outside(gaps.values())
-        array, detail = _WRITERS[kind](typed.only(is_present), depth)
-        array = spread(array, is_present)
+        array = pa.nulls(len(typed.cells), type_)
+    elif depth < 0 and kind not in (str, bytes):
+        raise Unlike
+    elif kind in KEPT_BY_ARROW:
+        array = pa.array(typed.cells, KEPT_BY_ARROW[kind], mask=is_gap if gaps else None)
+    elif kind is Decimal:
+        array, detail = _write_decimals(typed)
+    elif kind in _WRITERS:
+        present, detail = _WRITERS[kind](typed.only(~is_gap), depth)
+        array = spread(present, ~is_gap)
     else:
         raise Unlike
-    is_exact = detail is not _INEXACT and len(gaps) <= 1
-    return array, Cells(kind.__name__, _name_of(gaps), detail) if is_exact else Cells(_INEXACT)
+    is_exact = detail is not INEXACT and len(gaps) <= 1
+    return array, Cells(kind.__name__, _name_of(gaps), detail) if is_exact else INEXACT
 
 
 def _inner(cells: list[Any], depth: int) -> tuple[pa.Array, Cells]:
@@ -148,12 +147,12 @@ def _text_column(typed: TypedCells, kind: Any) -> LazyColumn:
     def rows(start: int, stop: int) -> pa.Array:
         pool = pa.system_memory_pool()  # It grows a buffer in place, where Arrow's own pool keeps each outgrown one.
         if is_ascii:
-            return pa.array(cells[start:stop], _TEXT_TYPES[kind], from_pandas=has_gaps, memory_pool=pool)
+            return pa.array(cells[start:stop], KEPT_BY_ARROW[kind], from_pandas=has_gaps, memory_pool=pool)
         # pyarrow would leave a UTF-8 copy attached to each of the caller's strings.
         encoded = [cell.encode() if type(cell) is str else None for cell in cells[start:stop]]
         return pa.array(encoded, pa.large_binary(), memory_pool=pool).view(pa.large_string())
 
-    return LazyColumn(_TEXT_TYPES[kind], nbytes, rows, required=not has_gaps)
+    return LazyColumn(KEPT_BY_ARROW[kind], nbytes, rows, required=not has_gaps)
 
 
 def _repeats_itself(array: pa.Array) -> bool:
@@ -164,24 +163,29 @@ def _read_by_numpy(array: pa.Array, detail: None) -> Any:
     return array.to_numpy(zero_copy_only=False).astype(object)
 
 
-def _write_dates(cells: list[dt.date], depth: int) -> tuple[pa.Array, None]:
-    days = np.fromiter(map(dt.date.toordinal, cells), np.int32, len(cells)) - np.int32(_EPOCH.toordinal())
-    return pa.array(days).view(pa.date32()), None
+def _are_all_in(zone: dt.tzinfo | None, clocks: list[Any]) -> bool:
+    return all(map(is_, map(attrgetter("tzinfo"), clocks), repeat(zone))) and not any(map(attrgetter("fold"), clocks))
 
 
-def _write_clocks(cells: list[Any], depth: int) -> tuple[pa.Array, str | None]:
-    zone, is_time = cells[0].tzinfo, type(cells[0]) is dt.time
-    is_exact = all(map(is_, map(attrgetter("tzinfo"), cells), repeat(zone))) and not any(map(attrgetter("fold"), cells))
-    if zone is None and is_exact:
-        return pa.array(cells, pa.time64("us") if is_time else pa.timestamp("us")), None
+def _write_times(cells: list[dt.time], depth: int) -> tuple[pa.Array, None]:
+    if not _are_all_in(None, cells):
+        raise Unlike
+    return pa.array(cells, pa.time64("us")), None
+
+
+def _write_datetimes(cells: list[dt.datetime], depth: int) -> tuple[pa.Array, str | None]:
+    is_naive = _are_all_in(None, cells)
+    epoch = _EPOCH.replace(tzinfo=None) if is_naive else _EPOCH
     try:
-        spans = pa.array(list(map(sub, cells, repeat(_EPOCH))), pa.duration("us"))
-    except TypeError:  # Not all are datetimes with a zone.
+        spans = pa.array(list(map(sub, cells, repeat(epoch))), pa.duration("us"))
+    except TypeError:  # Not all have a zone.
         raise Unlike from None
+    if is_naive:
+        return spans.view(pa.timestamp("us")), None
     instants = slots(spans, "M8[us]")
     if instants.min() < np.datetime64(dt.datetime.min) or instants.max() > np.datetime64(dt.datetime.max):
         raise Unlike
-    return spans.view(pa.timestamp("us", "UTC")), "UTC" if zone is dt.timezone.utc and is_exact else _INEXACT
+    return spans.view(pa.timestamp("us", "UTC")), "UTC" if _are_all_in(dt.timezone.utc, cells) else INEXACT
 
 
 def _read_datetimes(array: pa.Array, zone: str | None) -> Any:
@@ -194,23 +198,25 @@ def _write_timedeltas(cells: list[dt.timedelta], depth: int) -> tuple[pa.Array, 
     return pa.array(cells, pa.duration("us")), None
 
 
-def _write_decimals(cells: list[Decimal], depth: int) -> tuple[pa.Array, str | None]:
+def _write_decimals(typed: TypedCells) -> tuple[pa.Array, str | None]:
     import pyarrow.compute as pc
 
-    text = printed = pa.array(list(map(str, cells)), pa.large_string())
-    characters = np.frombuffer(printed.buffers()[2], np.uint8, text_offsets(printed)[-1])
+    text = typed.digits
+    characters = np.frombuffer(text.buffers()[2], np.uint8, text_offsets(text)[-1])
     if characters.max() > ord("9"):  # An exponent, NaN or Infinity.
+        is_decimal = typed.where(Decimal)
+        cells = typed.only(is_decimal)
         if not all(cell.is_finite() and abs(cell.adjusted()) < 76 for cell in cells):
             raise Unlike
-        text = pa.array([format(cell, "f") for cell in cells], pa.large_string())
-    digits = pc.ascii_ltrim(text, "-0")
+        text = spread(pa.array([format(cell, "f") for cell in cells], pa.large_string()), is_decimal)
+    digits = pc.ascii_ltrim(text.drop_null(), "-0")
     points, lengths = pc.find_substring(digits, ".").to_numpy(), np.diff(text_offsets(digits))
     whole = np.where(points < 0, lengths, points)
     type_ = decimal_type(int(whole.max()), int((lengths - whole - 1).max(initial=0)))
     if type_ is None:
         raise Unlike
     numbers = text.cast(type_)
-    return numbers, None if numbers.cast(pa.large_string()).equals(printed) else _INEXACT
+    return numbers, None if numbers.cast(pa.large_string()).equals(typed.digits) else INEXACT
 
 
 def decimal_type(whole_digits: int, scale: int) -> pa.DataType | None:
@@ -220,6 +226,11 @@ def decimal_type(whole_digits: int, scale: int) -> pa.DataType | None:
 
 
 def _read_decimals(array: pa.Array, detail: None) -> Any:
+    if pa.types.is_decimal128(array.type):
+        # Scaling integers is nearly twice as quick as parsing text, where they fit 64 bits.
+        with suppress(pa.ArrowInvalid), localcontext(_UNROUNDED):
+            units = array.view(pa.decimal128(38)).cast(pa.int64())
+            return _read_by_numpy(units, None) * Decimal(1).scaleb(-array.type.scale)
     return map(Decimal, array.cast(pa.large_string()).to_numpy(zero_copy_only=False))
 
 
@@ -287,16 +298,19 @@ def _read_vectors(array: pa.Array, description: Cells | None) -> list[Any]:
 def _write_dicts(cells: list[dict[Any, Any]], depth: int) -> tuple[pa.Array, list[Cells]]:
     keys = list(cells[0])
     # A sample spares most irregular JSON the full check.
-    is_irregular = any(cell.keys() != cells[0].keys() for cell in cells[:: len(cells) // 20 + 1])
-    if is_irregular or not 0 < len(keys) <= _MOST_KEYS or set(map(len, cells)) != {len(keys)}:
+    if not 0 < len(keys) <= _MOST_KEYS or any(
+        cell.keys() != cells[0].keys() for cell in cells[:: len(cells) // 20 + 1]
+    ):
         raise Unlike
     all_keys = TypedCells(list(chain.from_iterable(cells)))
     names = all_keys.cells[: len(keys)]
     if all_keys.kinds != {str} or all_keys.cells != names * len(cells) or not "".join(names).isprintable():
         raise Unlike
-    items = list(chain.from_iterable(map(dict.values, cells)))
-    arrays, descriptions = zip(*(_inner(items[at :: len(keys)], depth) for at in range(len(keys))), strict=True)
-    return pa.StructArray.from_arrays(arrays, names), list(descriptions)
+    try:
+        arrays, fields = zip(*(_inner(list(map(itemgetter(key), cells)), depth) for key in keys), strict=True)
+    except KeyError:  # A subclass of ``str`` may hash in its own way.
+        raise Unlike from None
+    return pa.StructArray.from_arrays(arrays, names), INEXACT if INEXACT in fields else list(fields)
 
 
 def _read_dicts(array: pa.Array, descriptions: list[Cells]) -> Any:
@@ -309,17 +323,20 @@ def _read_dicts(array: pa.Array, descriptions: list[Cells]) -> Any:
     return cells
 
 
-_TEXT_TYPES: dict[type | None, pa.DataType] = {str: pa.large_string(), bytes: pa.large_binary()}
+#: Arrow's own conversion of these is exact, or raises.
+KEPT_BY_ARROW: dict[type, pa.DataType] = {
+    str: pa.large_string(),
+    bytes: pa.large_binary(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    dt.date: pa.date32(),
+}
 
 _WRITERS: dict[type, Callable[[list[Any], int], tuple[pa.Array, Any]]] = {
-    bool: lambda cells, depth: (pa.array(cells, pa.bool_()), None),
-    int: lambda cells, depth: (pa.array(cells, pa.int64()), None),
-    float: lambda cells, depth: (pa.array(cells, pa.float64()), None),
-    dt.date: _write_dates,
-    dt.datetime: _write_clocks,
-    dt.time: _write_clocks,
+    dt.datetime: _write_datetimes,
+    dt.time: _write_times,
     dt.timedelta: _write_timedeltas,
-    Decimal: _write_decimals,
     uuid.UUID: _write_uuids,
     list: _write_lists,
     tuple: _write_lists,

@@ -7,6 +7,8 @@ is the column.
 
 from __future__ import annotations
 
+import datetime as dt
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -17,7 +19,6 @@ from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import binary_array, validity
 from airflow_xcom_offload.codecs.tables.descriptions import Cells
 from airflow_xcom_offload.codecs.tables.header import ENCODED
-from airflow_xcom_offload.codecs.tables.json_places import places_or_itself
 from airflow_xcom_offload.codecs.tables.paired import PAIRED, pair
 from airflow_xcom_offload.codecs.tables.pandas import alike, natural
 from airflow_xcom_offload.codecs.tables.pandas.typed import (
@@ -38,15 +39,16 @@ from airflow_xcom_offload.errors import UnsupportedValueError
 def encode(objects: Objects) -> tuple[LazyColumn, Cells]:
     typed = TypedCells(objects.tolist())
     try:
-        return alike.encode(typed)
-    except alike.Inexact as inexact:
-        form: tuple[pa.Array, bool] | None = inexact.array, False
+        column, description = alike.encode(typed)
     except alike.UNLIKE:
-        form = None
-    try:
-        array, is_json = form or natural.array_of(typed)
-    except natural.NoNaturalForm:
-        return LazyColumn.of(encoded(typed.cells), ENCODED), Cells("encoded")
+        try:
+            array, is_json = natural.array_of(typed)
+        except natural.NoNaturalForm:
+            return LazyColumn.of(encoded(typed.cells), ENCODED), Cells("encoded")
+    else:
+        if description is not alike.INEXACT:
+            return column, description
+        array, is_json = column.rows(0, len(objects)), False
     first_gap = typed.cells[validity(array).argmin()] if array.null_count else None
     description = Cells("json" if is_json else "paired", MISSING_NAMES.get(type(first_gap), "None"))
     return LazyColumn.of(paired(typed, array, description), PAIRED), description
@@ -58,13 +60,11 @@ def encoded(cells: list[Any]) -> pa.Array:
 
 def paired(typed: TypedCells, array: pa.Array, description: Cells) -> pa.Array:
     """Put beside ``array``, the cells' natural form, what an exact pull needs besides."""
-    short = as_objects(shortened(typed.cells, array.type))
+    is_json = description.kind == "json"
+    is_given = natural.survive_json(typed.cells) if is_json else _given_by(array, typed)
     is_usual_gap = typed.where(type(MISSING[description.missing or "None"]))
-    needs_exact = ~np.where(validity(array), _given_by(array, typed, short, description), is_usual_gap)
-    rest = short[needs_exact]
-    cells, positions = distinct(
-        as_objects(map(places_or_itself, rest), len(rest)) if description.kind == "json" else rest
-    )
+    needs_exact = ~np.where(validity(array), is_given, is_usual_gap)
+    cells, positions = distinct(as_objects(shortened(typed.only(needs_exact), array.type, is_json=is_json)))
     try:
         exact = encoded(cells.tolist())
     except UnsupportedValueError:
@@ -73,22 +73,17 @@ def paired(typed: TypedCells, array: pa.Array, description: Cells) -> pa.Array:
     return pair(array, spread(exact.take(positions), needs_exact))
 
 
-def _given_by(array: pa.Array, typed: TypedCells, short: Objects, description: Cells) -> Mask:
+def _given_by(array: pa.Array, typed: TypedCells) -> Mask:
     """Say of each cell that is present whether its natural form reads back as the very same."""
-    if description.kind == "json":
-        return natural.survive_json(typed.cells)
-    name = natural.kind_of(array.type)
-    is_given = typed.where(natural.TYPES.get(name))
-    if name == "Decimal":
+    kind = natural.python_type(array.type)
+    is_given = typed.where(kind)
+    if kind is Decimal and is_given.any():
         import pyarrow.compute as pc
 
-        printed = pa.array(short, pa.large_string(), mask=~is_given)
-        is_given &= pc.equal(printed, array.cast(pa.large_string())).fill_null(False).to_numpy(False)
-    elif name == "datetime":
-        moments = short[is_given]  # With a zone, they are their offsets.
-        is_given[is_given.copy()] = (
-            moments == 0 if array.type.tz else [not (moment.fold or moment.tzinfo) for moment in moments]
-        )
+        is_given &= pc.equal(typed.digits, array.cast(pa.large_string())).fill_null(False).to_numpy(False)
+    elif kind is dt.datetime:
+        zone = dt.timezone.utc if array.type.tz else None
+        is_given[is_given.copy()] = [cell.tzinfo is zone and not cell.fold for cell in typed.only(is_given)]
     return is_given
 
 

@@ -16,13 +16,11 @@ from airflow_xcom_offload.codecs.tables import descriptions as described
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, slots, validity
 from airflow_xcom_offload.codecs.tables.header import unique_names
 from airflow_xcom_offload.codecs.tables.paired import PAIRED
-from airflow_xcom_offload.codecs.tables.pandas import cells, foreign, numpy_columns, periods, sparse, zones
+from airflow_xcom_offload.codecs.tables.pandas import numpy_columns, zones
 from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
+from airflow_xcom_offload.codecs.tables.pandas.numpy_columns import Encoded
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, both, collecting, filling
-from airflow_xcom_offload.codecs.tables.pyarrow import check_type, extension_names, require_extensions
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
-
-Encoded = tuple[LazyColumn, described.Description]
 
 _MASKED = {"b": pd.arrays.BooleanArray, "i": pd.arrays.IntegerArray, "u": pd.arrays.IntegerArray}
 
@@ -33,13 +31,21 @@ def encode(array: Any) -> Encoded:
         return numpy_columns.encode(np.asarray(array))
     if isinstance(dtype, pd.StringDtype):
         return _text(array)
-    return _WRITERS[type(array)](array) if type(array) in _WRITERS else foreign.encode(array)
+    if type(array) in _WRITERS:
+        return _WRITERS[type(array)](array)
+    from airflow_xcom_offload.codecs.tables.pandas import uncommon
+
+    return uncommon.encode(array)
 
 
 def reader(description: Any, rows: int) -> Reader:
     if (dtype := numpy_columns.dtype_of(description)) is not None:
         return numpy_columns.reader(description, np.empty(rows, dtype))
-    return _READERS[type(description)](description, rows)
+    if type(description) in _READERS:
+        return _READERS[type(description)](description, rows)
+    from airflow_xcom_offload.codecs.tables.pandas import uncommon
+
+    return uncommon.READERS[type(description)](description, rows)
 
 
 def values_of(holder: Any) -> Any:
@@ -58,8 +64,8 @@ def text_kind(dtype: Any) -> tuple[str, str]:
 def _text(array: Any) -> Encoded:
     storage, missing = text_kind(array.dtype)
     if storage == "python":
-        column, description = cells.encode(np.asarray(array, object))
-        return column, described.Text(storage, missing, described.Object(description))
+        column, objects = numpy_columns.encode_objects(np.asarray(array, object))
+        return column, described.Text(storage, missing, objects)
     return LazyColumn.of(array.__arrow_array__()), described.Text(storage, missing)
 
 
@@ -90,19 +96,6 @@ def _read_text(text: described.Text, rows: int) -> Reader:
 def _text_type(dtype: Any) -> pa.DataType:
     """``string`` in pandas 2.1, and ``large_string`` later."""
     return pd.array([], dtype).__arrow_array__().type
-
-
-def _arrow(array: Any) -> Encoded:
-    check_type(array.dtype.pyarrow_dtype)
-    return LazyColumn.of(array.__arrow_array__()), described.Arrow(extension_names([array.dtype.pyarrow_dtype]))
-
-
-def _read_arrow(arrow: described.Arrow, rows: int) -> Reader:
-    def join(pieces: list[pa.Array]) -> Any:
-        require_extensions(arrow.extensions, [pieces[0].type])
-        return pd.arrays.ArrowExtensionArray(pa.chunked_array(pieces))
-
-    return collecting(join)
 
 
 def _masked(array: Any) -> Encoded:
@@ -224,23 +217,15 @@ def _read_categories(category: described.Category, rows: int) -> Reader:
 
 _WRITERS: dict[type, Callable[[Any], Encoded]] = {
     **dict.fromkeys((pd.arrays.BooleanArray, pd.arrays.IntegerArray, pd.arrays.FloatingArray), _masked),
-    pd.arrays.ArrowExtensionArray: _arrow,
     pd.arrays.DatetimeArray: _zoned,
-    pd.arrays.PeriodArray: periods.encode,
     pd.arrays.IntervalArray: _intervals,
-    pd.arrays.SparseArray: sparse.encode,
     pd.Categorical: _categories,
 }
 
 _READERS: dict[type, Callable[..., Reader]] = {
     described.Text: _read_text,
-    described.Arrow: _read_arrow,
     described.Masked: _read_masked,
     described.Zoned: _read_zoned,
-    described.Period: periods.reader,
     described.Interval: _read_intervals,
-    described.Sparse: sparse.reader,
     described.Category: _read_categories,
-    described.Geometry: foreign.read_geometries,
-    described.Extension: foreign.read_extension,
 }

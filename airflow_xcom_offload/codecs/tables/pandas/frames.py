@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.tables.descriptions import Details, Index
 from airflow_xcom_offload.codecs.tables.file import Selection
@@ -18,7 +20,6 @@ from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.pandas import columns, indexes, numpy_columns
 from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, pack_attrs, pack_labels, unpack
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader
-from airflow_xcom_offload.codecs.tables.pandas.typed import TypedCells
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
 from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
 
@@ -28,7 +29,7 @@ _MOST_CELLS_COPIED = 1_000_000
 
 
 def encode_frame(frame: Any, codec: str = "pandas.DataFrame", **extra: Any) -> TableState:
-    labels = TypedCells(frame.columns.tolist()).cells
+    labels = [label if type(label) is str else values.plain_form(label) for label in frame.columns.tolist()]
     details = _details(frame, labels=_describe_labels(frame.columns, labels), **extra)
     summary = f"{codec.partition('.')[2]}, {len(frame):,} × {len(labels):,}"
     return _encode(codec, summary, labels, arrays_of(frame), frame.index, details)
@@ -62,8 +63,8 @@ def _details(holder: Any, **more: Any) -> Details:
 
 def _describe_labels(index: Any, labels: list[Any]) -> Any:
     """Labels that are just the columns' names need only their dtype."""
-    is_plain = type(index) is pd.Index and index.name is None and len(labels) > 0
-    if is_plain and set(map(type, labels)) == {str} and as_text(text := "".join(labels)) == text and index.is_unique:
+    is_text = type(index) is pd.Index and index.name is None and set(map(type, labels)) == {str}
+    if is_text and len(set(labels)) == len(labels) and as_text(text := "".join(labels)) == text:
         if isinstance(index.dtype, np.dtype):
             return []
         if isinstance(index.dtype, pd.StringDtype):
@@ -127,8 +128,14 @@ def _labels(selection: Selection, described: Any, chosen: list[int]) -> Any:
     if isinstance(described, bytes):
         labels = unpack(described)
         return labels if selection.is_whole else labels.take(chosen)
-    names = [selection.stored_names[position] for position in chosen]
-    return pd.Index(names, dtype=columns.text_dtype(*described) if described else object)
+    names = tuple(selection.stored_names[position] for position in chosen)
+    return _text_labels(names, *described or ()).copy(deep=True)
+
+
+@lru_cache(maxsize=4)
+def _text_labels(names: tuple[str, ...], *text_kind: str) -> Any:
+    """Many small frames mostly have the same labels, and a copy takes a third of the time."""
+    return pd.Index(list(names), dtype=columns.text_dtype(*text_kind) if text_kind else object)
 
 
 def _from_blocks(blocks: Sequence[tuple[Any, list[int]]], index: Any, labels: Any) -> Any:
@@ -141,7 +148,7 @@ def _from_blocks(blocks: Sequence[tuple[Any, list[int]]], index: Any, labels: An
         from pandas.api.internals import create_dataframe_from_blocks
 
         return create_dataframe_from_blocks(placed, index, labels)
-    with suppress(ImportError, AttributeError):
+    with suppress(ImportError, AttributeError, TypeError):
         from pandas.core.internals import BlockManager, make_block
 
         manager = BlockManager([make_block(array, places, ndim=2) for array, places in placed], [labels, index])

@@ -31,22 +31,13 @@ _PRINTABLE = frozenset({_NONE, str, int, bool, float, Decimal, dt.date, dt.datet
 _NUMBERS = frozenset({int, float, Decimal})
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque, np.ndarray)
 _JSON_BATCH = 1024
-_KINDS = {
-    pa.large_string(): "str",
-    pa.string(): "str",
-    pa.large_binary(): "bytes",
-    pa.bool_(): "bool",
-    pa.int64(): "int",
-    pa.float64(): "float",
-    pa.date32(): "date",
-    pa.time64("us"): "time",
-    pa.timestamp("us"): "datetime",
-    pa.timestamp("us", "UTC"): "datetime",
-    pa.duration("us"): "timedelta",
-}
-#: By the names that ``kind_of`` returns.
-TYPES: dict[str | None, type] = {
-    kind.__name__: kind for kind in (str, bytes, bool, int, float, Decimal, dt.date, dt.time, dt.datetime, dt.timedelta)
+_PYTHON_TYPES = {
+    **{type_: kind for kind, type_ in alike.KEPT_BY_ARROW.items()},
+    pa.string(): str,
+    pa.time64("us"): dt.time,
+    pa.timestamp("us"): dt.datetime,
+    pa.timestamp("us", "UTC"): dt.datetime,
+    pa.duration("us"): dt.timedelta,
 }
 
 
@@ -54,9 +45,13 @@ class NoNaturalForm(Exception):
     """Any form that other readers understand would mislead them."""
 
 
+def python_type(type_: pa.DataType) -> type | None:
+    """Return the Python type that reads as this scalar Arrow type."""
+    return Decimal if pa.types.is_decimal(type_) else _PYTHON_TYPES.get(type_) if not type_.num_fields else None
+
+
 def kind_of(type_: pa.DataType) -> str | None:
-    """Return the name of the Python type that reads as this scalar Arrow type."""
-    return "Decimal" if pa.types.is_decimal(type_) else _KINDS.get(type_) if not type_.num_fields else None
+    return getattr(python_type(type_), "__name__", None)
 
 
 def array_of(typed: TypedCells) -> tuple[pa.Array, bool]:
@@ -112,9 +107,10 @@ def _only(kind: type, kinds: set[type], items: list[Any]) -> list[Any]:
 
 
 def _simplified(typed: TypedCells) -> TypedCells:
-    if typed.kinds <= _SIMPLE:
+    simple = _SIMPLE if float in typed.gaps else _SIMPLE | {float}
+    if typed.kinds <= simple:
         return typed
-    return TypedCells([cell if type(cell) in _SIMPLE else _simplest(cell) for cell in typed.cells])
+    return TypedCells([cell if type(cell) in simple else _simplest(cell) for cell in typed.cells])
 
 
 def _simplest(cell: Any) -> Any:

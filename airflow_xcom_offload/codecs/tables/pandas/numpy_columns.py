@@ -12,24 +12,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import values
-from airflow_xcom_offload.codecs.tables.arrays import slots
+from airflow_xcom_offload.codecs.tables.arrays import from_bools, slots
 from airflow_xcom_offload.codecs.tables.descriptions import Description, Object, Raw
 from airflow_xcom_offload.codecs.tables.header import RAW
-from airflow_xcom_offload.codecs.tables.pandas import cells
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, filling
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
 from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
+
+Encoded = tuple[LazyColumn, Description]
 
 _NATIVE = "?bhilqBHILQefdMm"
 _COMPLEX = "FD"
 _NAT = -(2**63)
 
 
-def encode(array: NDArray[Any]) -> tuple[LazyColumn, Description]:
+def encode(array: NDArray[Any]) -> Encoded:
     dtype = array.dtype
     if dtype.kind == "O":
-        column, description = cells.encode(array)
-        return column, Object(description)
+        return encode_objects(array)
     if dtype.char in _NATIVE:
         # A strided column is slow to search, so that waits until each part has been gathered anyway.
         required = dtype.kind not in "fMm" or (array.flags.contiguous and dtype.isnative and not _has_gaps(array))
@@ -46,13 +46,20 @@ def encode(array: NDArray[Any]) -> tuple[LazyColumn, Description]:
     return LazyColumn.of(raw, RAW), Raw(values.dumps(dtype))
 
 
-def encode_short(arrays: list[Any]) -> dict[int, tuple[LazyColumn, Description]]:
+def encode_objects(array: NDArray[np.object_]) -> tuple[LazyColumn, Object]:
+    from airflow_xcom_offload.codecs.tables.pandas import cells
+
+    column, description = cells.encode(array)
+    return column, Object(description)
+
+
+def encode_short(arrays: list[Any]) -> dict[int, Encoded]:
     """Encode short columns a dtype at a time, which a frame of thousands makes worth a copy. Leave out the rest."""
     by_dtype: dict[np.dtype[Any], list[int]] = defaultdict(list)
     for position, array in enumerate(arrays):
         if type(array) is np.ndarray:
             by_dtype[array.dtype].append(position)
-    encoded: dict[int, tuple[LazyColumn, Description]] = {}
+    encoded: dict[int, Encoded] = {}
     for dtype, positions in by_dtype.items():
         if dtype.char in _NATIVE and dtype.isnative:
             block = np.concatenate([arrays[position] for position in positions])
@@ -77,8 +84,7 @@ def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
 def _native_rows(array: NDArray[Any], required: bool, start: int, stop: int) -> pa.Array:
     rows = _in_machine_order(array[start:stop])
     if rows.dtype.kind == "b":
-        bits = np.packbits(rows, bitorder="little")
-        return pa.Array.from_buffers(pa.bool_(), len(rows), [None, pa.py_buffer(bits)])
+        return from_bools(rows)
     # pandas means "missing" by NaN and NaT, and query engines must see that as null.
     bitmap = None
     if not required and rows.dtype.kind in "fMm" and _has_gaps(rows):
@@ -117,6 +123,8 @@ def reader(description: Description, out: NDArray[Any]) -> Reader:
     if out.dtype.char in _NATIVE:
         return filling(out, _native)
     if isinstance(description, Object):
+        from airflow_xcom_offload.codecs.tables.pandas import cells
+
         return filling(out, partial(cells.decode, description=description.cells))
     return filling(out, _complex if out.dtype.char in _COMPLEX else partial(slots, dtype=out.dtype))
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of
 
 
-class Reader(NamedTuple):
+class Reader(Struct, frozen=True):
     #: Takes the position of a piece's first row, and the piece.
     add: Callable[[int, pa.Array], object]
     finish: Callable[[], Any]

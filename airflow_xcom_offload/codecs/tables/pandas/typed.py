@@ -16,6 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.tables.shorthand import digits_of
+from airflow_xcom_offload.codecs.values.plain import kinds_in
 
 Objects = NDArray[np.object_]
 Mask = NDArray[np.bool_]
@@ -32,18 +34,14 @@ class TypedCells:
     """Each subclass that cannot be rebuilt has become its plain type."""
 
     def __init__(self, cells: list[Any]) -> None:
-        self._sort(cells)
+        self.cells, self.kinds = cells, kinds_in(cells)
         if others := self.kinds - _PLAIN:
-            self._sort([values.plain_form(cell) if type(cell) in others else cell for cell in cells])
-
-    def _sort(self, cells: list[Any]) -> None:
-        self.cells = cells
-        self._types = list(map(type, cells))
-        self.kinds = set(self._types)
+            self.cells = [values.plain_form(cell) if type(cell) in others else cell for cell in cells]
+            self.kinds = kinds_in(self.cells)
 
     @cached_property
     def _type_ids(self) -> NDArray[np.intp]:
-        return _ids(as_objects(self._types))
+        return _ids(as_objects(map(type, self.cells), len(self.cells)))
 
     def where(self, kind: type | None) -> Mask:
         if kind not in self.kinds or len(self.kinds) == 1:
@@ -53,18 +51,19 @@ class TypedCells:
     def only(self, mask: Mask) -> list[Any]:
         return self.cells if mask.all() else list(compress(self.cells, mask.tobytes()))
 
+    @cached_property
     def gaps(self) -> dict[type, Mask]:
-        """Return where each kind of missing value is, for those that occur."""
+        """Where each kind of missing value is, for those that occur."""
         gaps = {kind: self.where(kind) for kind in MISSING_NAMES if kind in self.kinds}
         if (floats := gaps.get(float)) is not None:
             floats[floats.copy()] = np.isnan(self.only(floats))
         return {kind: mask for kind, mask in gaps.items() if mask.any()}
 
-    def outside(self, masks: Iterable[Mask]) -> Mask:
-        rest = np.ones(len(self.cells), bool)
-        for mask in masks:
-            rest &= ~mask
-        return rest
+    @cached_property
+    def digits(self) -> pa.Array:
+        """What each Decimal prints as, and null for any other cell."""
+        is_decimal = self.where(Decimal)
+        return spread(pa.array(list(map(digits_of, self.only(is_decimal))), pa.large_string()), is_decimal)
 
 
 def as_objects(cells: Iterable[Any], count: int = -1) -> Objects:
