@@ -3,31 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from airflow_xcom_offload.errors import *  # noqa: F403
+
 if TYPE_CHECKING:
     from airflow_xcom_offload.backend import OffloadXCom as OffloadXCom
     from airflow_xcom_offload.codecs.contract import Codec as Codec
-    from airflow_xcom_offload.errors import ApiServerError as ApiServerError
-    from airflow_xcom_offload.errors import ClassNotAllowedError as ClassNotAllowedError
-    from airflow_xcom_offload.errors import DamagedDataError as DamagedDataError
-    from airflow_xcom_offload.errors import DatabaseError as DatabaseError
-    from airflow_xcom_offload.errors import EncryptionKeyError as EncryptionKeyError
-    from airflow_xcom_offload.errors import ExpiredError as ExpiredError
-    from airflow_xcom_offload.errors import InvalidRowError as InvalidRowError
-    from airflow_xcom_offload.errors import MissingDependencyError as MissingDependencyError
-    from airflow_xcom_offload.errors import MissingObjectError as MissingObjectError
-    from airflow_xcom_offload.errors import NoSuchFileError as NoSuchFileError
-    from airflow_xcom_offload.errors import OffloadError as OffloadError
-    from airflow_xcom_offload.errors import SettingsError as SettingsError
-    from airflow_xcom_offload.errors import StorageError as StorageError
-    from airflow_xcom_offload.errors import TargetExistsError as TargetExistsError
-    from airflow_xcom_offload.errors import UnknownVersionError as UnknownVersionError
-    from airflow_xcom_offload.errors import UnsupportedValueError as UnsupportedValueError
-    from airflow_xcom_offload.errors import XComNotFoundError as XComNotFoundError
+    from airflow_xcom_offload.pull.loader import lazy as lazy
     from airflow_xcom_offload.pull.lookup import fetch as fetch
     from airflow_xcom_offload.pull.stored_file import StoredFile as StoredFile
     from airflow_xcom_offload.pull.stored_folder import StoredFolder as StoredFolder
     from airflow_xcom_offload.pull.stored_table import StoredTable as StoredTable
-    from airflow_xcom_offload.pull.stored_table import lazy as lazy
     from airflow_xcom_offload.push.offloading import offload as offload
 
 __version__ = "0.2.0"
@@ -38,28 +23,11 @@ _HOMES = {
     "Inline": "pull.switch_back",
     "fetch": "pull.lookup",
     "offload": "push.offloading",
-    "lazy": "pull.stored_table",
+    "lazy": "pull.loader",
     "StoredFile": "pull.stored_file",
     "StoredFolder": "pull.stored_folder",
     "StoredTable": "pull.stored_table",
     "Codec": "codecs.contract",
-    "NoSuchFileError": "errors",
-    "TargetExistsError": "errors",
-    "OffloadError": "errors",
-    "ApiServerError": "errors",
-    "ClassNotAllowedError": "errors",
-    "DamagedDataError": "errors",
-    "DatabaseError": "errors",
-    "EncryptionKeyError": "errors",
-    "ExpiredError": "errors",
-    "InvalidRowError": "errors",
-    "MissingDependencyError": "errors",
-    "MissingObjectError": "errors",
-    "SettingsError": "errors",
-    "StorageError": "errors",
-    "UnknownVersionError": "errors",
-    "UnsupportedValueError": "errors",
-    "XComNotFoundError": "errors",
 }
 
 
@@ -73,4 +41,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*_HOMES, *(name for name in globals() if name.endswith("Error")), "__version__"]

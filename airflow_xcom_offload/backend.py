@@ -9,7 +9,7 @@ from airflow_xcom_offload.compat import rows
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.pull import reader
-from airflow_xcom_offload.push import purge, returned, writer
+from airflow_xcom_offload.push import returned, writer
 
 BaseXCom: Any = rows.stock_backend()
 
@@ -54,6 +54,8 @@ class OffloadXCom(BaseXCom):  # type: ignore[misc]
 
     @classmethod
     def purge(cls, xcom: Any, session: Any = None, *args: Any) -> None:
+        from airflow_xcom_offload.push import purge
+
         purge.purge(xcom, session)
 
     def orm_deserialize_value(self) -> Any:

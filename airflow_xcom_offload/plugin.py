@@ -9,6 +9,7 @@ from typing import Any
 from airflow_xcom_offload import macros, viewer
 from airflow_xcom_offload.compat.context import is_virtualenv_operator
 from airflow_xcom_offload.compat.plugins import HAS_TABS, AirflowPlugin, hookimpl
+from airflow_xcom_offload.compat.rows import configured_backend
 from airflow_xcom_offload.compat.task import running
 from airflow_xcom_offload.compat.task.lineage import summaries_for_lineage
 
@@ -63,18 +64,18 @@ class Listener:
 
 def _task_of(task_instance: Any) -> Any:
     """None with another backend, and where a server reports a change of state."""
-    ancestors = getattr(running.configured_backend(), "__mro__", ())
+    ancestors = getattr(configured_backend(), "__mro__", ())
     is_ours = any(kind.__module__ == "airflow_xcom_offload.backend" for kind in ancestors)
     return getattr(task_instance, "task", None) if is_ours else None
 
 
 def _ending(task_instance: Any, *, succeeded: bool) -> _Wrapper:
     if (task := _task_of(task_instance)) is not None:
-        from airflow_xcom_offload.pull import read_ahead
         from airflow_xcom_offload.push import returned
 
         running.end()
-        read_ahead.stop()
+        if read_ahead := sys.modules.get("airflow_xcom_offload.pull.read_ahead"):
+            read_ahead.stop()
         returned.finish(succeeded=succeeded)
     return (yield from _with_summaries(task))
 

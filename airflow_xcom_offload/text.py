@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_SIZE = re.compile(r"(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])(i?))?(?:b|bytes?)?", re.IGNORECASE)
+_SIZE = r"(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])(i?))?(?:b|bytes?)?"
 _UNITS = ("B", "kB", "MB", "GB", "TB")
 
 
 def parse_size(text: str) -> int:
     """``KB`` is 1,000 bytes and ``KiB`` 1,024. Raises ``ValueError``."""
-    match = _SIZE.fullmatch(text)
+    match = re.fullmatch(_SIZE, text.lower())
     if match is None:
         raise ValueError(f"{text!r} is not a size. Write a number of bytes that is not negative, 64 KB or 1MiB.")
     number, prefix, binary = match.groups()
-    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    power = "kmgt".index(prefix) + 1 if prefix else 0
     return int(float(re.sub("[,_ ]", "", number)) * (1024 if binary else 1000) ** power)
 
 

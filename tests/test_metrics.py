@@ -80,7 +80,7 @@ def test_a_client_that_fails_does_not_fail_the_task(folder, monkeypatch):
         attempts.append(1)
         raise OSError("No route")
 
-    monkeypatch.setattr(metrics, "is_on", lambda *options: True)
+    monkeypatch.setattr(metrics, "_is_on", lambda *options: True)
     monkeypatch.setattr(metrics, "_client", broken_client)
     assert pull(push(list(range(50_000)))) == list(range(50_000))
     assert attempts

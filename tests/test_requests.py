@@ -11,7 +11,7 @@ from airflow_xcom_offload import lazy, offload
 from airflow_xcom_offload.compat import AIRFLOW_2
 from airflow_xcom_offload.compat import rows as rows_module
 from airflow_xcom_offload.compat.task.sequences import Upcoming
-from airflow_xcom_offload.pull import read_ahead, reader
+from airflow_xcom_offload.pull import own_row, read_ahead
 from tests.support.compare import assert_same
 from tests.support.hooks import pull, push
 from tests.support.proxy import Proxy
@@ -91,7 +91,7 @@ def test_mapped_task_downloads_its_item_and_at_most_a_mebibyte_more(name, wire, 
     items = build()
     row = push(items)
     # Whether Airflow is expanding is tested on real runs, in tests/e2e.
-    monkeypatch.setattr(reader.mapping, "only_indexed", lambda: True)
+    monkeypatch.setattr(own_row.mapping, "only_indexed", lambda: True)
     for position in (0, len(items) // 2 + 1, len(items) - 1):
         wire.reset_counts()
         pulled = pull(row)

@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MANY = 50_000
+_MANY = 10_000
 #: Python 3.12 freezes a few hundred objects by itself.
 _FROZEN_BY_PYTHON = 1000
 #: Ageing puts off the next full collection, and a process that pulls in a loop must still get those.

@@ -131,7 +131,7 @@ class Handle(ABC):
 class Tabular(ABC):
     """The state of a table: a Parquet file when it is large, and a few embedded bytes when it is small.
 
-    Both forms name their codec, so ``tables.open_parquet`` and ``tables.open_embedded`` need nothing else.
+    Both forms name their codec, so ``ParquetTable`` and ``EmbeddedTable`` need nothing else.
     """
 
     #: Type and shape with no user data, such as ``DataFrame, 2,000,000 × 11``.

@@ -11,9 +11,10 @@ import reprlib
 from collections.abc import Collection
 from functools import cache, lru_cache, partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs import classes, registry, subclasses
 from airflow_xcom_offload.codecs.contract import Blob, Codec, Handle, Stored, Tabular
@@ -26,7 +27,7 @@ from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
 _TEXT = frozenset({str})
 
 
-class Rules(NamedTuple):
+class Rules(Struct, frozen=True):
     #: Subclasses of built-in types become the built-in type.
     simplify: bool
     text_keys: bool
@@ -67,7 +68,7 @@ def rules_at_top(value: object, rules: Rules) -> Rules:
     """Apply what Airflow 2 does only to the outermost value."""
     if isinstance(value, dict) and rules.simplify:
         _refuse_reserved_keys(value)
-    return rules._replace(as_json=False) if isinstance(value, tuple) else rules
+    return replace(rules, as_json=False) if isinstance(value, tuple) else rules
 
 
 @cache
@@ -81,7 +82,7 @@ def collection(kind: type, rules: Rules) -> tuple[type, Rules]:
 @cache
 def in_serde(rules: Rules, in_dataclass: bool = False) -> Rules:
     """The rules inside a set, a key or an object, which every Airflow walks with its serializer."""
-    return rules._replace(as_json=False, in_dataclass=in_dataclass)
+    return replace(rules, as_json=False, in_dataclass=in_dataclass)
 
 
 def rules_for_state(node: Reduced | classes.Instance, rules: Rules) -> Rules:

@@ -83,7 +83,7 @@ def codec_named(name: str) -> Codec:
 
 def open_embedded_table(data: bytes) -> Any:
     """Tables use the value encoding for their cells, so it finds them by name, as it does every family."""
-    return import_module(f"{__package__}.tables").open_embedded(data)
+    return import_module(f"{__package__}.tables.embedded").EmbeddedTable(data)
 
 
 def is_users(name: str) -> bool:

@@ -33,6 +33,11 @@ _BASES: dict[str, Convert] = {
     "datetime.timedelta": dt.timedelta.__pos__,
     "decimal.Decimal": Decimal,
     "uuid.UUID": lambda uuid: UUID(int=uuid.int),
+    # NumPy 1 and 2 name the class differently. As a plain array, it would show the values that its mask hides.
+    **dict.fromkeys(
+        ("numpy.ma.core.MaskedArray", "numpy.ma.MaskedArray"),
+        lambda array: import_module("numpy.ma").array(array, subok=False),
+    ),
     "numpy.ndarray": lambda array: import_module("numpy").asarray(array),
 }
 #: These show data that belongs to another object, such as a cursor, so they cannot be rebuilt.

@@ -27,6 +27,10 @@ def get(section: str, option: str) -> str:
     return text[1:-1].strip() if quoted else text
 
 
+def is_on(section: str, option: str) -> bool:
+    return get(section, option).lower() in ("true", "t", "1")
+
+
 def get_sensitive(section: str, option: str) -> str:
     """Like ``get``, also from the option's ``_cmd`` or ``_secret``. Raises ``ValueError`` if that gives nothing."""
     conf = _module().conf

@@ -7,7 +7,8 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from airflow_xcom_offload.compat import AIRFLOW_2
 
@@ -17,7 +18,7 @@ def in_isolated_task() -> bool:
     return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
 
 
-class RunningTask(NamedTuple):
+class RunningTask(Struct, frozen=True):
     dag_id: str
     run_id: str
     task_id: str

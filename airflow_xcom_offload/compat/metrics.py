@@ -8,14 +8,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
-from airflow_xcom_offload.compat import AIRFLOW_VERSION
-from airflow_xcom_offload.compat.switches import is_on
+from airflow_xcom_offload.compat import AIRFLOW_VERSION, config
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +26,6 @@ _LONGEST_NAME_PART = 150
 _FLUSH_MILLISECONDS = 3000
 
 
-@dataclass
 class Measure:
     size: int = 0
 
@@ -61,22 +58,28 @@ def freed(dag_id: str, store: str, size: int) -> None:
 def flush() -> None:
     """OpenTelemetry sends once a minute, and not every Airflow makes it send before a task's process ends."""
     with suppress(Exception):
-        if _client.cache_info().currsize and is_on("metrics", "otel_on"):
+        if _client.cache_info().currsize and _is_on("otel_on"):
             import_module("opentelemetry.metrics").get_meter_provider().force_flush(_FLUSH_MILLISECONDS)
 
 
 def _send(method: str, name: str, amount: object, dag_id: str, store: str) -> None:
     try:
-        if not is_on("metrics", "statsd_on", *_TAGGING_CLIENTS):
+        if not _is_on("statsd_on", *_TAGGING_CLIENTS):
             return
         send = getattr(_client(), method)
         tags = {"store": _name_part(store), "dag_id": _name_part(dag_id, keep=".")}
         send(f"xcom_offload.{name}", amount, tags=tags)
-        if not is_on("metrics", "statsd_influxdb_enabled", *_TAGGING_CLIENTS):
+        if not _is_on("statsd_influxdb_enabled", *_TAGGING_CLIENTS):
             # Plain StatsD drops tags. Airflow's own metrics come under two names for the same reason.
             send(f"xcom_offload.{name}.{_name_part(store)}.{_name_part(dag_id)}", amount)
     except Exception as error:
         log.debug("The metric %s was not sent: %r", name, error)
+
+
+@cache
+def _is_on(*options: str) -> bool:
+    """Whether any of these is on. Airflow itself reads them once in a process."""
+    return any(config.is_on("metrics", option) for option in options)
 
 
 def _name_part(text: str, keep: str = "") -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -12,6 +13,7 @@ import msgspec
 
 from airflow_xcom_offload.compat import AIRFLOW_2, envelopes
 
+RETURN_KEY = "return_value"
 #: The migration to Airflow 3 rewrites these in every row; early releases do so inside strings too.
 _MIGRATION_ESCAPES = {"NaN": r"Na\u004e", "Infinity": r"\u0049nfinity", r"\u0000": r"\\u00750000"}
 _PICKLE = b"\x80"
@@ -23,6 +25,12 @@ _CONTROL_PREFIXES = ("_link_", "_airflow_loop_")
 def stock_backend() -> Any:
     import_module("airflow")
     return import_module("airflow.models.xcom" if AIRFLOW_2 else "airflow.sdk.bases.xcom").BaseXCom
+
+
+def configured_backend() -> Any:
+    """None in a process that has not loaded it, and so runs no task."""
+    module = sys.modules.get("airflow.models.xcom" if AIRFLOW_2 else "airflow.sdk.execution_time.xcom")
+    return getattr(module, "XCom", None)
 
 
 def is_control_key(key: str) -> bool:
@@ -39,6 +47,14 @@ def as_stored(row: Any) -> Any:
         if original[0] in text:  # Searching for one character is many times quicker.
             text = text.replace(original, escaped)
     return text.encode()
+
+
+def stock_row(value: Any) -> Any:
+    return stock_backend().serialize_value(value)
+
+
+def size_of(stored: Any) -> int:
+    return len(stored if isinstance(stored, bytes) else json.dumps(stored))
 
 
 def _as_json(row: Any) -> str:

@@ -21,7 +21,7 @@ class VariablesUnavailable(DatabaseError):
 
 
 def belong_to_teams() -> bool:
-    return HAS_TEAMS and config.get("core", "multi_team").lower() in ("true", "t", "1")
+    return HAS_TEAMS and config.is_on("core", "multi_team")
 
 
 def get(key: str) -> str | None:

@@ -19,15 +19,14 @@ import xxhash
 
 from airflow_xcom_offload.compat import config, variables
 from airflow_xcom_offload.compat.context import in_virtualenv_task
+from airflow_xcom_offload.config import UNCLAIMED as UNCLAIMED
 
 log = logging.getLogger(__name__)
 
-#: Stands for the installation where no id could be had. Sweeps leave these objects alone.
-UNCLAIMED = "unclaimed"
 #: Holds the seed that writers use. With ``_<seed>`` appended, it names that seed's own Variable.
 VARIABLE = "xcom_offload_installation"
 _DESCRIPTION = "Marks offloaded XComs as this installation's. Do not edit it or copy it to another installation."
-_SEED = re.compile("[0-9a-f]{10}")
+_SEED = "[0-9a-f]{10}"
 _SEED_LENGTH = 10
 _SEEDS_TRIED = 10
 _HANDED_DOWN = "AIRFLOW_CTX_XCOM_OFFLOAD_SEED"
@@ -85,13 +84,13 @@ def _seed_in_use() -> str:
 def _seed_of_team() -> str | None:
     seeds = [key.removeprefix(f"{VARIABLE}_") for key in variables.keys_from_task(f"{VARIABLE}_")]
     # A task of no team is given every team's keys, though it can read none of them.
-    tried = [seed for seed in seeds if _SEED.fullmatch(seed)][:_SEEDS_TRIED]
+    tried = [seed for seed in seeds if re.fullmatch(_SEED, seed)][:_SEEDS_TRIED]
     return next((seed for seed in tried if variables.exists(f"{VARIABLE}_{seed}")), None)
 
 
 def _stored_seed() -> str | None:
     seed = variables.get(VARIABLE)
-    return seed if seed and _SEED.fullmatch(seed) else None
+    return seed if seed and re.fullmatch(_SEED, seed) else None
 
 
 def new_seed() -> str:

@@ -89,7 +89,7 @@ class Settings:
 
     @cached_property
     def pickling(self) -> bool:
-        return AIRFLOW_2 and config.get(*_PICKLING).lower() in _TRUE
+        return AIRFLOW_2 and config.is_on(*_PICKLING)
 
     @cached_property
     def rules(self) -> Rules:

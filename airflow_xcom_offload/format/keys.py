@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from airflow_xcom_offload.config.installation import UNCLAIMED as UNCLAIMED
+from airflow_xcom_offload.config import UNCLAIMED as UNCLAIMED
 
 TABLE, BUNDLE, BYTES, ENCRYPTED, SUMS = ".parquet", ".msgpack.zst", ".bin", ".enc", ".sums"
 

@@ -14,6 +14,7 @@ import xxhash
 
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
+from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.config.keyring import Keyring
 from airflow_xcom_offload.errors import DamagedDataError, InvalidRowError, UnknownVersionError
 from airflow_xcom_offload.format.objects import blocks
@@ -27,9 +28,7 @@ _ORIGIN_FIELD_BYTES = 72
 #: PostgreSQL orders keys by length, so the summary has the shortest.
 _SHORT_NAMES = {"summary": "is", "origin": "from", "ranged": "sums", "wrapped_key": "key"}
 #: One of our rows as the UI prints it, or as JSON text, encoded once or more.
-_AS_TEXT = re.compile(
-    rf"""[\s"'\\]*(?:{PACKAGE}\.(?:Reference|Inline)@version=|\{{.*{CLASSNAME}[\s"'\\:]+{PACKAGE}\.)""", re.DOTALL
-)
+_AS_TEXT = rf"""(?s)[\s"'\\]*(?:{PACKAGE}\.(?:Reference|Inline)@version=|\{{.*{CLASSNAME}[\s"'\\:]+{PACKAGE}\.)"""
 
 
 class Reference(msgspec.Struct, frozen=True, omit_defaults=True, rename=_SHORT_NAMES):
@@ -100,7 +99,7 @@ def to_row(content: Reference | Inline) -> dict[str, Any]:
 def is_ours(row: Any) -> bool:
     """Whether a row is one of ours, whole or not. A damaged one must raise, never pass as the user's data."""
     if type(row) is str:
-        return _AS_TEXT.match(row) is not None
+        return re.match(_AS_TEXT, row) is not None
     if type(row) is not dict:
         return False
     name, data = row.get(CLASSNAME), row.get(DATA)
@@ -141,6 +140,13 @@ def printed_line(row: Any) -> str | None:
         return None
     fields = ", ".join(f"{name}={data[name]}" for name in ("is", "uri") if name in data)
     return f"{row.get(CLASSNAME)}@version={row.get(VERSION)}({fields})"
+
+
+def summary_for_records(row: Reference | Inline) -> str | None:
+    """What the log and the rendered fields get in place of this row's value; None if they get the value."""
+    if (isinstance(row, Inline) and not row.wrapped_key) or not settings.current().summarize_in_logs:
+        return None
+    return f"{'encrypted' if row.wrapped_key else 'offloaded'} {row.summary}"
 
 
 def _clipped(text: str) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import BytesSource, Sink
-from airflow_xcom_offload.codecs.tables import rewrite_as_parquet
 from airflow_xcom_offload.codecs.tables.rewriting import write_as_one_file
+from airflow_xcom_offload.codecs.tables.state import TableState
 from airflow_xcom_offload.compat.origin import naming
 from airflow_xcom_offload.inspection.as_csv import csv_pieces
 from airflow_xcom_offload.inspection.as_json import json_pieces
@@ -72,7 +72,7 @@ def _content(value: Any, file_format: str, may_alter: bool) -> Binary | Iterator
 def _parquet(table: OpenTable) -> Binary | Iterator[bytes]:
     if table.embedded:
         # The file that it would have been stored as, had it been large.
-        rewrite_as_parquet(table.file, sink := io.BytesIO(), for_engines=False)
+        TableState.of(table.file).write_parquet(sink := io.BytesIO())
         return Binary(BytesSource(sink.getvalue()))
     if table.stored.state is None:
         return Binary(table.stored.sources[0])

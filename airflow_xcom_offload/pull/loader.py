@@ -1,12 +1,14 @@
-"""Feeds a stored value to the decoder, piece by piece."""
+"""Feeds a stored value to the decoder, piece by piece. Tables and handles are imported once a value has one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, BytesSource, Form, Source, Stored
 from airflow_xcom_offload.codecs.values import tags
@@ -14,11 +16,21 @@ from airflow_xcom_offload.codecs.values.bundle import BundleReader, FramesAhead
 from airflow_xcom_offload.codecs.values.decoder import Decoder
 from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.parallel import Workers
-from airflow_xcom_offload.pull.handles import HANDLES, open_handle
-from airflow_xcom_offload.pull.stored_table import StoredTable, open_table, pulling_lazily
 from airflow_xcom_offload.pull.stored_value import StoredValue
 
 _LARGE_BYTES = 1024 * 1024
+
+pulling_lazily: ContextVar[bool] = ContextVar("pulling_lazily", default=False)
+
+
+@contextmanager
+def lazy() -> Iterator[None]:
+    """Make the tables that are pulled inside, alone or in containers, arrive as ``StoredTable``."""
+    token = pulling_lazily.set(True)
+    try:
+        yield
+    finally:
+        pulling_lazily.reset(token)
 
 
 class ValueLoader:
@@ -68,13 +80,13 @@ class ValueLoader:
         return source
 
     def embedded_table(self, data: bytes) -> Any:
-        file = open_table(BytesSource(data), embedded=True)
-        if self._lazy and file.header.is_frame:
-            return StoredTable(Stored("handle", [BytesSource(data)]), self._stored.row.origin, from_offload=False)
-        return file.load()
+        file = registry.open_embedded_table(data)
+        return self._table("table", BytesSource(data)) if self._lazy and file.header.is_frame else file.load()
 
     def stored(self, form: Form, numbers: Sequence[int], state: Any = None) -> Any:
-        if form in HANDLES:
+        if form in ("handle", "file", "folder"):
+            from airflow_xcom_offload.pull.handles import open_handle
+
             for number in set(numbers).difference(self._shared):
                 self._shared[number] = self._stored.part(number)
             sources = [self._shared[number] for number in numbers]
@@ -86,8 +98,12 @@ class ValueLoader:
 
     def _table(self, form: Form, source: Source) -> Any:
         if form == "handle" or (form == "table" and self._lazy):
+            from airflow_xcom_offload.pull.stored_table import StoredTable
+
             return StoredTable(Stored("handle", [source]), self._stored.row.origin, from_offload=form == "handle")
-        return open_table(source, embedded=False).load()
+        from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
+
+        return ParquetTable(source).load()
 
     def _decoder(self) -> Decoder:
         decoder = Decoder(self)

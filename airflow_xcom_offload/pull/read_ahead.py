@@ -9,7 +9,8 @@ from collections import OrderedDict
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.compat import rows
@@ -20,7 +21,7 @@ from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.format.reference import Reference
 from airflow_xcom_offload.parallel import Workers
-from airflow_xcom_offload.pull.stored_table import pulling_lazily
+from airflow_xcom_offload.pull.loader import pulling_lazily
 from airflow_xcom_offload.pull.stored_value import StoredValue
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class _Prefetched(StoredValue):
         return self._parts.pop(number, None) or super().part(number)
 
 
-class _Download(NamedTuple):
+class _Download(Struct, frozen=True):
     value: _Prefetched
     done: Future[None]
 

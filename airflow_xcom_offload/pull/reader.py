@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from airflow_xcom_offload.codecs.contract import Handle
-from airflow_xcom_offload.compat import mapping, metrics, rows
-from airflow_xcom_offload.compat.origin import naming
-from airflow_xcom_offload.compat.task import rendering, sequences
-from airflow_xcom_offload.compat.task.stand_ins import Pulled
+from airflow_xcom_offload.compat import rows
+from airflow_xcom_offload.compat.task import sequences
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.format import reference
-from airflow_xcom_offload.format.objects import ONE_REQUEST
-from airflow_xcom_offload.format.reference import Inline, Reference
-from airflow_xcom_offload.pull import common_io, read_ahead
-from airflow_xcom_offload.pull.loader import ValueLoader
-from airflow_xcom_offload.pull.stored_value import StoredValue
-from airflow_xcom_offload.text import format_size
-
-log = logging.getLogger(__name__)
+from airflow_xcom_offload.pull import common_io
 
 
 def read(result: Any) -> Any:
@@ -30,57 +17,10 @@ def read(result: Any) -> Any:
         return None
     row = rows.peek(result.value)
     if (ours := reference.parse(row)) is not None:
-        value = load(ours)
-        # A handle prints as its summary anyway, and a template is there to get its location.
-        if (summary := summary_for_records(ours)) and (ours.wrapped_key or not isinstance(value, Handle)):
-            rendering.keep_out_of_fields(Pulled(ours.origin, summary, bool(ours.wrapped_key)), value)
-        return value
+        from airflow_xcom_offload.pull import own_row  # A stock row needs none of this.
+
+        return own_row.pull(ours)
     value = rows.stock_value(result, row)
     if type(value) is str and common_io.is_reference(value, current := settings.current()):
         return common_io.load(value, current)
     return value
-
-
-def summary_for_records(row: Reference | Inline) -> str | None:
-    """What the log and the rendered fields get in place of this row's value; None if they get the value."""
-    if (isinstance(row, Inline) and not row.wrapped_key) or not settings.current().summarize_in_logs:
-        return None
-    return f"{'encrypted' if row.wrapped_key else 'offloaded'} {row.summary}"
-
-
-def load(row: Reference | Inline) -> Any:
-    if isinstance(row, Inline):
-        with naming(row.origin):
-            return ValueLoader(StoredValue(row, settings.current())).whole()
-    started, store = time.perf_counter(), row.uri.partition(":")[0]
-    with naming(row.origin), metrics.measured("load", row.origin.dag_id, store) as measure:
-        loader = ValueLoader(read_ahead.open_value(row, settings.current()))
-        is_large_bundle = row.form == "bundle" and row.total_size > ONE_REQUEST
-        if is_large_bundle and mapping.only_indexed() and (items := loader.items()):
-            return _MappedList(row, loader, *items)
-        value = loader.whole()
-        measure.size = 0 if isinstance(value, Handle) else row.total_size
-    verb = "Opened" if isinstance(value, Handle) else "Loaded"
-    log.info("%s %s from %s in %.2f s", verb, row.summary, row.uri, time.perf_counter() - started)
-    return value
-
-
-class _MappedList(Sequence[Any]):
-    """Stands in for a list that Airflow will only index. Task code receives the item, never this."""
-
-    def __init__(self, row: Reference, loader: ValueLoader, length: int, item: Callable[[int], Any]) -> None:
-        self._row, self._loader, self._length, self._item = row, loader, length, item
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: Any) -> Any:
-        position = range(self._length)[index]
-        row, started = self._row, time.perf_counter()
-        with naming(row.origin):
-            item = self._item(position)
-        log.info(
-            "Loaded item %d of %s from %s in %.2f s, reading %s",
-            *(position, row.summary, row.uri, time.perf_counter() - started, format_size(self._loader.bytes_read)),
-        )
-        return item

@@ -5,13 +5,11 @@ from __future__ import annotations
 import io
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from airflow_xcom_offload.codecs import registry
-from airflow_xcom_offload.codecs.contract import BytesSource, Source, Stored
+from airflow_xcom_offload.codecs.contract import BytesSource, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.format.objects import ObjectReader
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     import polars
     import pyarrow
 
-    from airflow_xcom_offload.codecs.tables import TableFile
+    from airflow_xcom_offload.codecs.tables.file import TableFile
     from airflow_xcom_offload.codecs.tables.scan import Scan
 
 T = TypeVar("T")
@@ -36,24 +34,6 @@ _NOT_A_FRAME = (
     "a StoredTable stays in the store, and is not a DataFrame. Call to_pandas() to load it, with columns= or filters= "
     "for a part, or iterate over batches()."
 )
-
-pulling_lazily: ContextVar[bool] = ContextVar("pulling_lazily", default=False)
-
-
-@contextmanager
-def lazy() -> Iterator[None]:
-    """Make the tables that are pulled inside, alone or in containers, arrive as ``StoredTable``."""
-    token = pulling_lazily.set(True)
-    try:
-        yield
-    finally:
-        pulling_lazily.reset(token)
-
-
-def open_table(source: Source, *, embedded: bool) -> TableFile:
-    from airflow_xcom_offload.codecs import tables
-
-    return tables.open_embedded(source.read(0, source.size)) if embedded else tables.open_parquet(source)
 
 
 def _releasing_memory(batches: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
@@ -231,18 +211,20 @@ class StoredTable(StoredHandle):
 
     @cached_property
     def _in_parquet(self) -> Stored:
-        from airflow_xcom_offload.codecs.tables import rewrite_as_parquet
+        from airflow_xcom_offload.codecs.tables.state import TableState
 
-        rewrite_as_parquet(self._file, sink := io.BytesIO())
+        TableState.of(self._file).write_parquet(sink := io.BytesIO(), for_engines=True)
         return Stored("handle", [BytesSource(sink.getvalue())])
 
     @cached_property
     def _file(self) -> TableFile:
+        from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
         from airflow_xcom_offload.pull.table_files import open_stored
 
         with naming(self._origin):
             if self._is_embedded:
-                return open_table(self._stored.sources[0], embedded=True)
+                source = self._stored.sources[0]
+                return EmbeddedTable(source.read(0, source.size))
             return open_stored(self._stored)
 
     def _run(self, action: Callable[[Scan], T], columns: Columns, filters: Any, limit: int | None = None) -> T:

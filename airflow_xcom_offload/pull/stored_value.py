@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from airflow_xcom_offload.codecs.contract import BytesSource, Form, Source
 from airflow_xcom_offload.codecs.values.bundle import BundleReader
 from airflow_xcom_offload.compat.origin import Origin
@@ -24,7 +26,7 @@ class Place(NamedTuple):
     write: Write
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True):
     """What an API server gives a client that has no settings: its way to a row's objects, and the row's data key."""
 
     store: Store
@@ -106,8 +108,8 @@ class StoredValue:
         """Open a part, after checking that its name belongs to this row's run."""
         if self._object is not None and 0 <= number < len(self.bundle.parts):
             root, own, row = self._object
-            name, *described = self.bundle.parts[number]
-            stored = StoredObject._make([own.key_of_part(name), *described])
+            entry = self.bundle.parts[number]
+            stored = StoredObject(own.key_of_part(entry.name), entry.size, entry.hash, entry.ranged, entry.data_key)
             write = Write.of_key(stored.key)
             if write and (own.format > 1 or write.id in (own.id, *row.adopted)):
                 return ObjectReader(root.store, stored, row.origin)

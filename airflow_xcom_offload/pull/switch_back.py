@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_xcom_offload.compat.serde import CLASSNAME, DATA, VERSION
 from airflow_xcom_offload.format import reference
-from airflow_xcom_offload.pull import reader
+from airflow_xcom_offload.pull import own_row
 
 
 class _Row:
@@ -16,7 +16,7 @@ class _Row:
     def deserialize(cls, data: Any, version: int) -> Any:
         row = reference.parse({CLASSNAME: f"{reference.PACKAGE}.{cls.name}", VERSION: version, DATA: data})
         assert row is not None, "the class name is ours"
-        return reader.load(row)
+        return own_row.load(row)
 
 
 class ReferenceRow(_Row):

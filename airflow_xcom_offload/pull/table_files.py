@@ -13,11 +13,12 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource, Source, Stored
-from airflow_xcom_offload.codecs.tables import Header, Statistics, TableFile
 from airflow_xcom_offload.codecs.tables.arrays import make_table, rows_of
+from airflow_xcom_offload.codecs.tables.file import Statistics, TableFile
+from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.parquet.foreign import ForeignTable
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.table_layout import Layout, Piece
@@ -33,7 +34,7 @@ Opener = Callable[[Source, bool], TableFile]
 
 
 def open_stored(stored: Stored) -> TableFile:
-    return tables.open_parquet(stored.sources[0]) if stored.state is None else open_in_pieces(stored)
+    return ParquetTable(stored.sources[0]) if stored.state is None else open_in_pieces(stored)
 
 
 def open_in_pieces(stored: Stored, opener: Opener | None = None) -> PiecedTable:
@@ -52,7 +53,7 @@ def file_opener() -> Opener:
 
 
 def _open(source: Source, from_spark: bool) -> TableFile:
-    return ForeignTable(source) if from_spark else tables.open_parquet(source)
+    return ForeignTable(source) if from_spark else ParquetTable(source)
 
 
 def piece_of(file: TableFile, rows: range) -> Piece:

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from functools import cached_property, partial
 from itertools import count
 
+from msgspec.structs import replace
+
 from airflow_xcom_offload.codecs.contract import Form, Sink, Source
 from airflow_xcom_offload.compat import metrics
 from airflow_xcom_offload.compat.origin import Origin
@@ -137,7 +139,7 @@ class Destination:
         return self.write.key(next(self._numbers), keys.ENCRYPTED if self.encrypt else _SUFFIXES[form])
 
     def _copy(self, stored: StoredObject, key: str) -> StoredObject:
-        copy = stored._replace(key=key)
+        copy = replace(stored, key=key)
         for source, target in zip(stored.sizes, copy.sizes, strict=True):
             self.store.copy(source, target)
             self._copied.append(target)

@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs.contract import Sink, Source, Stored
-from airflow_xcom_offload.codecs.tables import TableFile
 from airflow_xcom_offload.codecs.tables.chunks.declared import DeclaredSchema
 from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
 from airflow_xcom_offload.codecs.tables.chunks.slices import frame_state
 from airflow_xcom_offload.codecs.tables.chunks.stream import chunks_in, write_chunks
+from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.rewriting import write_as_one_file
 from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.pull.stored_table import StoredTable

@@ -85,8 +85,9 @@ class BundleOutlet:
         return len(self._parts) - 1
 
     def _entry(self, part: ObjectReader) -> PartEntry:
-        key, *described = part.stored
-        return PartEntry._make([self._target.write.name_of_part(key), *described])
+        stored = part.stored
+        name = self._target.write.name_of_part(stored.key)
+        return PartEntry(name, stored.size, stored.hash, stored.ranged, stored.data_key)
 
     def _open_root(self) -> ObjectWriter:
         if self._root is None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.conversions import Rules
 from airflow_xcom_offload.compat.outputs import result_being_pushed
+from airflow_xcom_offload.compat.rows import RETURN_KEY
 
-RETURN_KEY = "return_value"
 
-
-class Output(NamedTuple):
+class Output(Struct, frozen=True):
     value: Any
     rules: Rules
     is_encrypted: bool

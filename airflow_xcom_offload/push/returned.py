@@ -8,15 +8,14 @@ from typing import Any
 from airflow_xcom_offload.codecs.values.plain import OverBudget, plain_fields
 from airflow_xcom_offload.compat import rows
 from airflow_xcom_offload.compat.origin import Origin
+from airflow_xcom_offload.compat.rows import RETURN_KEY
 from airflow_xcom_offload.compat.task import assets
 from airflow_xcom_offload.compat.task.loggers import ResultLine, intercept_result
 from airflow_xcom_offload.compat.urls import viewer_url
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.format import reference
-from airflow_xcom_offload.pull.reader import summary_for_records
 from airflow_xcom_offload.push import ordinary, writer
-from airflow_xcom_offload.push.outputs import RETURN_KEY
 
 #: Airflow logs the value before it pushes it, and only the push tells for certain where the value goes.
 _waiting: list[ResultLine] = []
@@ -41,7 +40,7 @@ def pushed(stored: Any, origin: Origin) -> None:
     if not _waiting or origin.key != RETURN_KEY:
         return
     row = reference.parse(rows.peek(stored))
-    summary = row and summary_for_records(row)
+    summary = row and reference.summary_for_records(row)
     shown = f"<{summary}> {viewer_url(origin) or ''}".rstrip()
     while _waiting:
         line = _waiting.pop(0)

@@ -19,11 +19,11 @@ ALIASES = {
 
 _EXAMPLES = "such as s3://conn_id@bucket/prefix or /shared/xcom"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)")
-_HOST = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?")
+_URL = r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)"
+_HOST = r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # A password may itself hold slashes, so whatever follows a colon in the first part counts as one, unless it is a port.
-_PASSWORD = re.compile(r"[^/:\[]*:(?!\d{1,5}(/|$))")
+_PASSWORD = r"[^/:\[]*:(?!\d{1,5}(/|$))"
 
 
 def scheme_of(spelling: str) -> str:
@@ -54,7 +54,7 @@ class Location(Struct, frozen=True):
             raise SettingsError(f"The location is empty. Give a URL or a folder, {_EXAMPLES}.")
         if _UNPRINTABLE.search(text):
             raise SettingsError("The location holds a line break or another unprintable character. Remove it.")
-        if url := _URL.fullmatch(text):
+        if url := re.fullmatch(_URL, text):
             scheme, rest = scheme_of(url[1]), url[2]
             return _parse_folder(re.sub(r"^localhost/", "/", rest)) if scheme == "file" else _parse_url(scheme, rest)
         if ":/" in (folder := text.removeprefix("file:")):
@@ -89,7 +89,7 @@ def _parse_folder(text: str) -> Location:
 
 
 def _parse_url(scheme: str, rest: str) -> Location:
-    if _PASSWORD.match(rest):
+    if re.match(_PASSWORD, rest):
         raise SettingsError(
             "The location seems to hold a password, which would be written into every row. "
             f"Put it in an Airflow connection, and name that: {scheme}://conn_id@bucket/prefix."
@@ -107,7 +107,7 @@ def _parse_url(scheme: str, rest: str) -> Location:
         )
     authority, _, path = rest.partition("/")
     conn_id, _, bucket = (part.strip() for part in authority.rpartition("@"))
-    if not (_HOST.fullmatch(bucket) or (not bucket and scheme not in ALIASES.values())):
+    if not (re.fullmatch(_HOST, bucket) or (not bucket and scheme not in ALIASES.values())):
         problem = f"{bucket!r} is not the name of a bucket or host" if bucket else "The location names no bucket"
         raise SettingsError(f"{problem}. Write it as {scheme}://conn_id@bucket/prefix.")
     if scheme in ALIASES.values() and ":" in bucket:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.stores.options import seconds_in
 
 RETRIES = 7
 
 
-class RetryPolicy(NamedTuple):
+class RetryPolicy(Struct, frozen=True):
     #: Seconds of silence after which a request is tried again. The pauses between tries follow from it.
     timeout: float
 

@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import AbstractContextManager, suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.parallel import Workers, clean_up
 
@@ -19,7 +21,7 @@ SINGLE_REQUEST_SIZE = 8 << 20
 _SMALL_WRITE = 16 << 10
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True):
     #: From 0. All parts but the last are of one size, and none is empty.
     number: int
     pieces: Sequence[Buffer]

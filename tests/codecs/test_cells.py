@@ -22,6 +22,7 @@ def subclassed(base, *arguments, **options):
 
 
 PLAIN = [
+    (np.ma.array([1, 2], mask=[0, 1]).view(type("Sub", (np.ma.MaskedArray,), {})), np.ma.array([1, 2], mask=[0, 1])),
     (Size.SMALL, "s"),
     (Level.HIGH, 3),
     (Text("a"), "a"),

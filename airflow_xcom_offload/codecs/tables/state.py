@@ -11,6 +11,7 @@ from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Buffer, Sink, Tabular
 from airflow_xcom_offload.codecs.tables import embedded
 from airflow_xcom_offload.codecs.tables.arrays import is_in_nanoseconds, make_table, size_of, uses_nanoseconds
+from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import MARK, Header
 
 # Parquet spends as long on each column as on thousands of its values, so Arrow's own form is three times as quick here.
@@ -56,6 +57,11 @@ class TableState(Tabular):
         self.nbytes = sum(column.nbytes for column in columns)
         self.is_quicker_embedded = len(columns) >= _FEWEST_COLUMNS_TO_EMBED and self.nbytes <= _MOST_BYTES_TO_EMBED
         self._embedded: Buffer | None = None
+
+    @classmethod
+    def of(cls, file: TableFile) -> TableState:
+        """Take a small stored table as it is, without running its codec."""
+        return cls(file.header, file.schema, list(map(LazyColumn.of, file.read().columns)), file.num_rows, summary="")
 
     def to_arrow(self, start: int = 0, stop: int | None = None) -> pa.Table:
         stop = self.num_rows if stop is None else stop

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from itertools import accumulate
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import zstandard
@@ -30,7 +30,7 @@ _GROUPS_AHEAD = 4
 _WORKERS = min(4, os.cpu_count() or 1)
 
 
-class PartEntry(NamedTuple):
+class PartEntry(msgspec.Struct, frozen=True, array_like=True):
     name: str
     size: int
     hash: str

@@ -54,7 +54,7 @@ class Decoder:
             tags.BLOB: lambda data: Blob(bytearray(data)),
             tags.TABLE: lambda data: pieces.embedded_table(bytes(data)),
             tags.ROWS: _decode_rows,
-            tags.CHAIN: lambda data: list(LongList.of_chain(data, self.decode)),
+            tags.CHAIN: lambda data: LongList.of_chain(data, self.decode).as_list(),
             tags.LONG_TEXT: lambda data: "".join(self.decode(data)[1]),
             tags.FRAME: lambda data: self.decode(pieces.frame(_decode_number(data))),
             tags.BYTES_PART: lambda data: bytes(self._part_bytes(data)),

@@ -31,8 +31,8 @@ class OverBudget(Exception):
 
 
 def has_reserved_key(data: bytes, rules: Rules) -> bool:
-    """Whether encoded items may have one. Searching for one byte is many times quicker than for several."""
-    return rules.refuses_reserved_keys and b"_" in data and any(key in data for key in _RESERVED)
+    """Whether encoded items may have one. Searching for one byte is quickest, and backwards for more."""
+    return rules.refuses_reserved_keys and b"_" in data and any(data.rfind(key) >= 0 for key in _RESERVED)
 
 
 def kinds_in(items: list[Any]) -> set[type]:

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import Any
 
 from airflow_xcom_offload.compat import AIRFLOW_VERSION, config
-from airflow_xcom_offload.compat.switches import is_on
 from airflow_xcom_offload.compat.task.stand_ins import StandIns
 
 _LISTENER = "airflow.providers.openlineage.plugins.listener"
@@ -24,7 +23,8 @@ def summaries_for_lineage(task: Any) -> AbstractContextManager[object]:
         return nullcontext()
     # Such an operator works out its datasets from its fields, and would get them wrong from summaries.
     reads_its_fields = any(hasattr(task, f"get_openlineage_facets_on_{event}") for event in ("start", "complete"))
-    copies_all = is_on("openlineage", _FULL_INFO) or _FULL_INFO in config.get("openlineage", "emission_policy")
+    policy = config.get("openlineage", "emission_policy")
+    copies_all = config.is_on("openlineage", _FULL_INFO) or _FULL_INFO in policy
     if reads_its_fields and not copies_all:
         return stand_ins.in_place(only=_ALWAYS_COPIED)
     return stand_ins.in_place()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
 from airflow_xcom_offload.compat.task.frames import runs
@@ -12,7 +14,7 @@ from airflow_xcom_offload.compat.task.frames import runs
 _RESULT_MESSAGES = ("Done. Returned value was: %s", "Condition result is %s", "Operator output is: %s")
 
 
-class ResultLine(NamedTuple):
+class ResultLine(Struct, frozen=True):
     logger: Any
     message: str
     value: Any

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from airflow_xcom_offload.compat import AIRFLOW_2
 from airflow_xcom_offload.compat.task.stand_ins import StandIns
 
 _task: Any = None
@@ -32,9 +30,3 @@ def records_fields_again(operator: Any) -> bool:
     """Whether Airflow records this operator's fields once more, after its own code has run."""
     is_bash_task = getattr(operator, "custom_operator_name", None) == "@task.bash"
     return is_bash_task or bool(getattr(operator, "overwrite_rtif_after_execution", False))
-
-
-def configured_backend() -> Any:
-    """None in a process that has not loaded it, and so runs no task."""
-    module = sys.modules.get("airflow.models.xcom" if AIRFLOW_2 else "airflow.sdk.execution_time.xcom")
-    return getattr(module, "XCom", None)

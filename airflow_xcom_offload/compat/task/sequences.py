@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from itertools import takewhile
 from types import FrameType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.compat import AIRFLOW_2, serde
+from airflow_xcom_offload.compat.rows import configured_backend
 from airflow_xcom_offload.compat.task.frames import callers, class_of, is_comprehension, module_of, runs
-from airflow_xcom_offload.compat.task.running import configured_backend
 
 _ROWS_AT_ONCE = 256
 #: Fewer pulls than this are not worth a request for all of a task's rows.
@@ -22,7 +24,7 @@ _collected: ContextVar[list[Any] | None] = ContextVar("collected_rows", default=
 _latest: deque[tuple[Any, int]] = deque(maxlen=8)
 
 
-class Upcoming(NamedTuple):
+class Upcoming(Struct, frozen=True):
     #: As they are stored, in order. They may start before the one that is being pulled.
     rows: list[Any]
     #: If only some of them are wanted.

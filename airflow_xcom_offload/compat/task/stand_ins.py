@@ -8,9 +8,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.task.frames import callers, runs
@@ -33,7 +34,7 @@ def warning_on_failure() -> Iterator[None]:
         log.warning("An XCom value may show in this task's log or rendered fields (%s).", type(error).__name__)
 
 
-class Pulled(NamedTuple):
+class Pulled(Struct, frozen=True):
     """A value that must stay out of Airflow's records."""
 
     origin: Origin
@@ -41,9 +42,8 @@ class Pulled(NamedTuple):
     is_encrypted: bool
 
 
-@dataclass
-class StandIn:
-    sources: dict[Pulled, None] = field(default_factory=dict)
+class StandIn(Struct):
+    sources: dict[Pulled, None] = {}
     #: False for an item of the value, or for anything else that was made from it.
     is_whole: bool = False
     template: str = ""

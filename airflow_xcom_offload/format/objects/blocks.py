@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import xxhash
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Buffer
 from airflow_xcom_offload.format.keys import sums_key
@@ -28,7 +28,7 @@ class AlteredBlock(Exception):
     """Its argument is the block's number."""
 
 
-class StoredObject(NamedTuple):
+class StoredObject(Struct, frozen=True):
     key: str
     #: Before encryption.
     size: int

@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_xcom_offload.compat.connections import (
     extra_of,
@@ -42,7 +44,7 @@ _COMMERCIAL_REGION = re.compile(r"(af|ap|ca|eu|il|me|mx|sa|us)-[a-z]+-\d+")
 _HOST_LABEL = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
 
 
-class Keys(NamedTuple):
+class Keys(Struct, frozen=True):
     access_key: str
     secret_key: str
     token: str | None
@@ -53,21 +55,23 @@ class Keys(NamedTuple):
         return cls(access_key.strip(), secret_key.strip(), (token or "").strip() or None)
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(Struct, frozen=True):
     #: Returns keys that are valid now. None where the connection asks for unsigned requests.
-    keys: Callable[[], Keys] | None = field(repr=False)
+    keys: Callable[[], Keys] | None
     region: str
     endpoint: str
     #: ``virtual`` puts the bucket in the host name, ``path`` after it.
     addressing: str
     #: False, or a file of certificates to trust.
     verify: bool | str = True
-    proxy: str | None = field(default=None, repr=False)
+    proxy: str | None = None
     proxy_ca: str | None = None
     #: A certificate's file, and its key's if that is another.
     client_cert: tuple[str, ...] = ()
     sign_payload: bool = False
+
+    def __repr__(self) -> str:
+        return f"Access({self.endpoint!r})"  # Tracebacks must not show the keys or a proxy's password.
 
     def bucket_url(self, bucket: str) -> str:
         if self.addressing == "virtual":

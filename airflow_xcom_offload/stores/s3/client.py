@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -20,6 +20,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 import urllib3
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
+from msgspec import Struct
 from urllib3 import BaseHTTPResponse
 
 from airflow_xcom_offload.compat.connections import describe
@@ -39,7 +40,7 @@ _SEND_SIZE = 512 << 10
 _KEPT_CONNECTIONS = 128
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     method: str
     #: An object's name, or nothing for the bucket.
     name: str = ""

@@ -6,6 +6,8 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from msgspec.structs import replace
+
 from airflow_xcom_offload.errors import StorageError
 from airflow_xcom_offload.stores.base import Buffer
 from airflow_xcom_offload.stores.s3.client import Request, S3Client, sha256_of
@@ -29,11 +31,11 @@ class MultipartUpload(PartWriter):
                 f"{self._name} needs more than the {_MOST_PARTS:,} parts that S3 joins. Split the value."
             )
         checksum = checksum_header(self._client, part.pieces)
-        answer = self._client.headers(self._request(part.number, checksum)._replace(body=part.pieces))
+        answer = self._client.headers(replace(self._request(part.number, checksum), body=part.pieces))
         self._keep_receipt(part.number, answer["etag"], checksum.get(_CHECKSUM))
 
     def copy(self, number: int, source: Mapping[str, str]) -> None:
-        answer = self._client.xml(self._request(number, source)._replace(is_slow=True))
+        answer = self._client.xml(replace(self._request(number, source), is_slow=True))
         self._keep_receipt(number, answer.findtext("ETag", ""), answer.findtext("ChecksumSHA256"))
 
     def finish(self) -> None:

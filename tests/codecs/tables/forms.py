@@ -1,8 +1,10 @@
 """Stores a table in either form and reads it back, with no store in between."""
 
-from airflow_xcom_offload.codecs import registry, tables
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.codecs.tables.chunks.stream import chunks_in, write_chunks
+from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 
 
 class MemorySink:
@@ -25,11 +27,11 @@ def parquet_bytes(value):
 
 
 def as_parquet(value):
-    return tables.open_parquet(BytesSource(parquet_bytes(value)))
+    return ParquetTable(BytesSource(parquet_bytes(value)))
 
 
 def as_embedded(value):
-    return tables.open_embedded(state_of(value).embed())
+    return EmbeddedTable(state_of(value).embed())
 
 
 def in_memory(write):
@@ -38,9 +40,9 @@ def in_memory(write):
 
 
 def written(write):
-    return tables.open_parquet(in_memory(write))
+    return ParquetTable(in_memory(write))
 
 
 def streamed(source, schema=None):
     file, _ = write_chunks(chunks_in(source), schema, in_memory)
-    return tables.open_parquet(file)
+    return ParquetTable(file)

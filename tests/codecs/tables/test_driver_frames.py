@@ -126,10 +126,10 @@ def test_attrs_that_cannot_be_stored_are_left_out_with_a_warning(stored, caplog)
 
 PULL_BIGQUERY_DTYPES = """
 import sys
-from airflow_xcom_offload.codecs import tables
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.codecs.contract import BytesSource
 
-frame = tables.open_parquet(BytesSource(sys.stdin.buffer.read())).load()
+frame = ParquetTable(BytesSource(sys.stdin.buffer.read())).load()
 print(*frame.dtypes, *frame.iloc[0])
 """
 

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.codecs.tables.filters import columns
 from airflow_xcom_offload.codecs.tables.filters.conditions import ConditionFilter
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
 from airflow_xcom_offload.codecs.tables.scan import Scan
 from airflow_xcom_offload.errors import MissingDependencyError, OffloadError
@@ -113,7 +113,7 @@ ARROW = {
 
 
 def opened(table):
-    return tables.open_parquet(BytesSource(for_engines(table)))
+    return ParquetTable(BytesSource(for_engines(table)))
 
 
 def frame(cells, dtype=None):
@@ -367,7 +367,7 @@ def test_polars_is_needed_only_where_it_compares_in_its_own_way(monkeypatch):
     "path", sorted((Path(__file__).parent / "golden").glob("[de]*.parquet")), ids=lambda path: path.stem
 )
 def test_tables_of_format_1_are_filtered_alike(path):
-    file = tables.open_parquet(BytesSource(path.read_bytes()))
+    file = ParquetTable(BytesSource(path.read_bytes()))
     table = file.load()
     for position, name in enumerate(file.schema.names[: table.shape[1]]):
         cells = table.iloc[:, position].reset_index(drop=True).dropna()
@@ -398,7 +398,7 @@ def sorted_file():
 )
 def test_a_hundredth_of_the_rows_downloads_under_a_tenth_of_the_bytes(sorted_file, filters):
     source = CountingSource(sorted_file)
-    assert len(Scan(tables.open_parquet(source), None, filters).to_pandas()) == 3000
+    assert len(Scan(ParquetTable(source), None, filters).to_pandas()) == 3000
     assert sum(source.reads) < source.size * 0.05
 
 
@@ -408,13 +408,13 @@ def test_stream_with_new_categories_in_each_chunk_is_skipped_by_them(small_group
     write_parquet(
         sink := MemorySink(), states[0].schema, (state.to_arrow() for state in states), header=states[0].header
     )
-    file = tables.open_parquet(BytesSource(sink.data()))
+    file = ParquetTable(BytesSource(sink.data()))
     assert ConditionFilter(file, [("day", "=", days[140])]).groups_that_may_match().sum() == 1
     assert Scan(file, None, [("day", "=", days[140])]).to_pandas().index.tolist() == [280, 281]
 
 
 def test_periods_of_format_1_reach_arrow_as_such():
-    file = tables.open_parquet(BytesSource((Path(__file__).parent / "golden/explicit-pandas2.parquet").read_bytes()))
+    file = ParquetTable(BytesSource((Path(__file__).parent / "golden/explicit-pandas2.parquet").read_bytes()))
     table = file.load()
     name = next(name for name, dtype in table.dtypes.items() if isinstance(dtype, pd.PeriodDtype))
     period = table[name].dropna().iloc[0]

@@ -15,10 +15,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.codecs.tables.chunks.joining import Join
+from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.header import FORMAT
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.codecs.tables.scan import Scan
 from tests.codecs.tables.forms import as_parquet, parquet_bytes, state_of, written
 from tests.codecs.tables.samples import BERLIN, coded, objects
@@ -98,7 +99,7 @@ def wide_polars():
 
 def opened(name):
     data = (FOLDER / name).read_bytes()
-    return tables.open_parquet(BytesSource(data)) if name.endswith("parquet") else tables.open_embedded(data)
+    return ParquetTable(BytesSource(data)) if name.endswith("parquet") else EmbeddedTable(data)
 
 
 def load(name):

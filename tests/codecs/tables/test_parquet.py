@@ -16,11 +16,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_xcom_offload.codecs import tables
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.codecs.tables import paired
+from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
+from airflow_xcom_offload.codecs.tables.file import Statistics
 from airflow_xcom_offload.codecs.tables.header import FORMAT, MARK
 from airflow_xcom_offload.codecs.tables.parquet import footer, ranges, reader, row_groups, writer
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
 from airflow_xcom_offload.codecs.tables.scan import Scan
 from airflow_xcom_offload.errors import InvalidRowError, OffloadError, StorageError, UnsupportedValueError
@@ -77,7 +79,7 @@ def test_pandas_and_duckdb_read_the_joined_file(orders, nbytes, row_group_bytes,
     path = tmp_path / "orders.parquet"
     path.write_bytes(parquet_bytes(orders))
     assert pq.read_metadata(path).num_row_groups >= state_of(orders).nbytes // nbytes
-    assert_same(tables.open_parquet(BytesSource(path.read_bytes())).load(), orders)
+    assert_same(ParquetTable(BytesSource(path.read_bytes())).load(), orders)
     pd.testing.assert_frame_equal(pd.read_parquet(path), orders, check_exact=True)
     queried = pa.table(duckdb.read_parquet(str(path)).arrow())
     expected = pa.Table.from_pandas(orders)
@@ -112,7 +114,7 @@ def test_partial_reads_fetch_little(row_group_bytes):
     row_group_bytes(2_500_000)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 12))).add_prefix("f")
     source = CountingSource(parquet_bytes(frame))
-    file = tables.open_parquet(source)
+    file = ParquetTable(source)
     assert (file.num_rows, len(source.reads)) == (100_000, 1)
     assert_same(file.restore(file.read(["f7", "f2"])), frame[["f7", "f2"]])
     assert sum(source.reads) < source.size * 0.18
@@ -149,7 +151,7 @@ def test_more_rows_than_pyarrow_puts_in_a_row_group():
 def streamed(schema, batches, **options):
     sink = MemorySink()
     rows = write_parquet(sink, schema, batches, **options)
-    file = tables.open_parquet(BytesSource(sink.data()))
+    file = ParquetTable(BytesSource(sink.data()))
     assert file.num_rows == rows
     return file
 
@@ -194,7 +196,7 @@ def test_errors_of_sinks_and_sources_come_out_as_themselves(orders, row_group_by
         state_of(orders).write_parquet(FullSink())
     assert raised.value is error
     source = CountingSource(parquet_bytes(orders))
-    file = tables.open_parquet(source)
+    file = ParquetTable(source)
     source.error = error
     with pytest.raises(StorageError) as raised:
         file.load()
@@ -206,9 +208,9 @@ def test_later_format_says_to_upgrade():
     data = bytearray(parquet_bytes(table))
     data[-9 - int.from_bytes(data[-8:-4], "little")] = FORMAT + 1
     with pytest.raises(InvalidRowError, match="Upgrade"):
-        tables.open_parquet(BytesSource(data))
+        ParquetTable(BytesSource(data))
     with pytest.raises(InvalidRowError, match="Upgrade"):
-        tables.open_embedded(bytes([FORMAT + 1]) + state_of(table).embed()[1:])
+        EmbeddedTable(bytes([FORMAT + 1]) + state_of(table).embed()[1:])
 
 
 @pytest.mark.slow
@@ -235,14 +237,14 @@ def test_any_range_of_rows_can_be_read(stored, rows):
 def test_twenty_ranges_download_little_more_than_the_table():
     source = CountingSource(for_engines(pd.DataFrame(np.random.default_rng(0).normal(size=(500_000, 6)))))
     for start in range(0, 500_000, 25_000):
-        assert tables.open_parquet(source).read(rows=range(start, start + 25_000)).num_rows == 25_000
+        assert ParquetTable(source).read(rows=range(start, start + 25_000)).num_rows == 25_000
     assert sum(source.reads) < source.size * 1.35
 
 
 @pytest.mark.parametrize("name", samples.ARROW_ARRAYS)
 def test_statistics_are_right_where_there_are_any(name, row_group_bytes):
     row_group_bytes(16)
-    file = tables.open_parquet(BytesSource(for_engines(pa.table({"a": samples.ARROW_ARRAYS[name]}))))
+    file = ParquetTable(BytesSource(for_engines(pa.table({"a": samples.ARROW_ARRAYS[name]}))))
     found = zip([*file.group_statistics(0), file.statistics(0)], [*file.row_groups(), file.read()], strict=True)
     for statistics, table in found:
         if statistics is not None:
@@ -255,8 +257,8 @@ def test_statistics_are_right_where_there_are_any(name, row_group_bytes):
 
 def test_only_files_for_engines_have_statistics():
     table = pa.table({"n": [9, None, 3], "nan": [1.0, float("nan"), 2.0], "long": ["a", "z" * 5000, "b"]})
-    file = tables.open_parquet(BytesSource(for_engines(table)))
-    assert [file.statistics(at) for at in range(3)] == [tables.Statistics(1, pa.array([3, 9])), None, None]
+    file = ParquetTable(BytesSource(for_engines(table)))
+    assert [file.statistics(at) for at in range(3)] == [Statistics(1, pa.array([3, 9])), None, None]
     assert as_parquet(table).statistics(0) is None
 
 
@@ -268,7 +270,7 @@ def test_exact_parts_lie_where_other_readers_do_not_look(nbytes, row_group_bytes
     schema = pa.schema([pa.field("a", column.type, metadata={MARK: paired.PAIRED}), ("b", pa.int64())])
     table = pa.table([column, [1, 2, 3, 4]], schema=schema)
     data = for_engines(table)
-    file = tables.open_parquet(BytesSource(data))
+    file = ParquetTable(BytesSource(data))
     assert file.read().equals(table)
     assert file.read(["a"], range(1, 3)).equals(table.select(["a"])[1:3])
     assert pq.read_table(io.BytesIO(data)) == paired.natural_table(table) == pa.table({"a": natural, "b": [1, 2, 3, 4]})
@@ -280,7 +282,7 @@ def test_engines_see_no_column_for_the_row_numbers_of_a_filtered_frame(orders):
     data = for_engines(gifts)
     assert pq.read_schema(io.BytesIO(data)).names == list(orders)
     assert pd.read_parquet(io.BytesIO(data)).shape == gifts.shape
-    file = tables.open_parquet(BytesSource(data))
+    file = ParquetTable(BytesSource(data))
     assert_same(file.load(), gifts)
     assert file.read(["__index_level_0__"]).column(0).to_pylist() == gifts.index.tolist()
 
@@ -314,7 +316,7 @@ def test_streams_of_ever_new_categories_do_not_keep_them():
     write_parquet(sink, next(batches()).schema, batches())
     early = sum(map(len, sink.pieces[:-2]))
     assert early > 0.95 * len(sink.data()), "the dictionaries waited for the manifest"
-    file, rows = tables.open_parquet(BytesSource(sink.data())), 0
+    file, rows = ParquetTable(BytesSource(sink.data())), 0
     tracemalloc.start()
     try:
         for batch in file.batches():
@@ -355,7 +357,7 @@ def test_tables_survive_without_pyarrows_private_names(monkeypatch, orders, row_
     monkeypatch.delattr(ranges.FetchedFile, "read_buffer")
     row_group_bytes(2_000_000)
     assert_same(as_parquet(orders).load(), orders)
-    assert_same(tables.open_parquet(BytesSource(for_engines(orders))).load(), orders)
+    assert_same(ParquetTable(BytesSource(for_engines(orders))).load(), orders)
 
 
 @pytest.mark.parametrize("rows", [300, ROWS])

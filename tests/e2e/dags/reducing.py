@@ -54,9 +54,9 @@ def reducing():
     @task
     def meet_damage(results):
         from airflow_xcom_offload import DamagedDataError
-        from airflow_xcom_offload.pull import reader
+        from airflow_xcom_offload.pull import own_row
 
-        with mock.patch.object(reader, "load", lambda row: row):
+        with mock.patch.object(own_row, "load", lambda row: row):
             Path(results[DAMAGED].uri.removeprefix("file://")).write_bytes(b"damaged")
         good = []
         try:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Buffer, Sink
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc
@@ -12,7 +11,7 @@ from airflow_xcom_offload.codecs.tables.parquet import footer, manifest
 from airflow_xcom_offload.codecs.tables.parquet.stored_schema import Runs
 
 
-class EncodedGroup(NamedTuple):
+class EncodedGroup(Struct, frozen=True):
     rows: int
     runs: Runs
     beside: dict[int, bytes]

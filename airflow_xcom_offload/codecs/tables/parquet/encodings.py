@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, size_of, slots, text_offsets
@@ -30,7 +31,7 @@ _DICTIONARY = "dictionary"
 _PACKED_TEXT = "DELTA_LENGTH_BYTE_ARRAY"
 
 
-class _Choice(NamedTuple):
+class _Choice(Struct, frozen=True):
     encoding: str
     compression: str = "none"
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cache, lru_cache, partial
 from itertools import accumulate, chain, groupby
-from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.contract import Source
@@ -31,7 +31,7 @@ _FEWEST_BYTES_IN_BANDS = 8 * 1024 * 1024
 _MOST_GROUPS_IN_BANDS = 8
 
 
-class _Wanted(NamedTuple):
+class _Wanted(Struct, frozen=True):
     positions: list[int]
     schema: pa.Schema
     #: The positions of those that are Parquet columns, in order and each once, and the numbers of their leaves.

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, join, size_of
 from airflow_xcom_offload.parallel import in_parallel
@@ -36,7 +37,7 @@ _MOST_CRUMBS = 256
 _MOST_ROWS = 16 * _MIB
 
 
-class Room(NamedTuple):
+class Room(Struct, frozen=True):
     """How many bytes of row groups may be under way."""
 
     fetching: int

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc, binary_array, chunks_of
 from airflow_xcom_offload.codecs.tables.header import unique_names
@@ -19,7 +20,7 @@ _GROUPS_PER_SAMPLE = 8
 Runs = dict[int, list[tuple[int, list[pa.Array]]]]
 
 
-class StoredGroup(NamedTuple):
+class StoredGroup(Struct, frozen=True):
     #: In the stored types.
     table: pa.Table
     runs: Runs
