@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import Sink, Source
-from airflow_xcom_offload.codecs.tables import open_parquet
 from airflow_xcom_offload.codecs.tables.chunks import records
 from airflow_xcom_offload.codecs.tables.chunks.declared import DeclaredSchema
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Place
 from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
 from airflow_xcom_offload.codecs.tables.chunks.slices import Copier, Slice, not_a_table, slices_of
+from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.errors import MissingDependencyError
 
 #: Stores what a function writes, and returns it for reading.
@@ -58,7 +58,7 @@ def write_chunks(chunks: Iterator[Any], schema: Any, write_file: WriteFile) -> t
         groups = (
             whole.conform(group, profile)
             for profile in (*stream.ended, stream.profile)
-            for group in open_parquet(files.pop(0)).row_groups()
+            for group in ParquetTable(files.pop(0)).row_groups()
         )
         files = [write_file(lambda sink: whole.write(sink, groups))]
     return files[0], (whole.num_rows, whole.width)
