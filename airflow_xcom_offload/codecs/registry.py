@@ -23,8 +23,7 @@ MODEL_LIBRARIES = ("lightgbm", "sklearn", "xgboost")
 _FAMILIES = {
     **dict.fromkeys(("builtins", "collections", "decimal", "fractions", "types", "uuid"), "families.standard"),
     **dict.fromkeys(("datetime", "zoneinfo"), "families.times"),
-    **dict.fromkeys(("_io", "array"), "families.buffers"),
-    **dict.fromkeys(("ipaddress", "pathlib"), "families.addresses"),
+    **dict.fromkeys(("_io", "array", "ipaddress", "pathlib"), "families.standard"),
     **dict.fromkeys(("google.api_core.datetime_helpers", "proto.datetime_helpers"), "families.google_times"),
     "bson": "families.bson",
     "dateutil": "families.dateutil",

@@ -193,4 +193,4 @@ print(*sorted(name.rpartition(".")[2] for name in loaded))
 
 def test_family_is_imported_only_when_it_is_met():
     done = subprocess.run([sys.executable, "-c", ONLY_WHAT_IS_MET], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["addresses", "times"]
+    assert done.stdout.split() == ["standard", "times"]

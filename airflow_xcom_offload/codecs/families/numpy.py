@@ -136,6 +136,7 @@ CODECS: dict[str, Codec] = {
     "numpy.recarray": FunctionCodec((np.recarray,), _array_state, lambda state: _array(state).view(np.recarray)),
     "numpy.matrix": FunctionCodec((np.matrix,), _array_state, lambda state: _array(state).view(np.matrix)),
     "numpy.MaskedArray": FunctionCodec((np.ma.MaskedArray,), _masked_state, _masked),
+    "numpy.masked": FunctionCodec((type(np.ma.masked),), lambda value: None, lambda state: np.ma.masked),
     "numpy.number": FunctionCodec(_NUMBERS, _number_state, _number, encode_all=_numbers_state, decode_all=_numbers),
     "numpy.str": FunctionCodec((np.str_,), str.__str__, np.str_),
     "numpy.bytes": FunctionCodec((np.bytes_,), lambda value: bytes(memoryview(value)), np.bytes_),

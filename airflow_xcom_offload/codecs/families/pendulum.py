@@ -17,7 +17,9 @@ def _duration_state(span: pendulum.Duration) -> list[int]:
 
 
 def _interval_state(span: Any) -> list[Any]:
-    return [span.start, span.end]
+    ends = [span.start, span.end]
+    # Only equality tells whether it is absolute, as those from ``diff()`` are.
+    return ends if pendulum.Interval(*ends) == span else [*ends, True]
 
 
 CODECS: dict[str, Codec] = {

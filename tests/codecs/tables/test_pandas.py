@@ -183,6 +183,11 @@ def test_refusal_names_the_place(value, place):
     assert place in str(refusal.value)
 
 
+def test_masked_cell_stays_masked(stored):
+    mean = np.ma.array([1.5], mask=[True]).mean()
+    assert stored(frame_of(objects(mean, 2.5))).load()["c"][0] is np.ma.masked
+
+
 def test_cell_that_contains_itself_is_refused():
     cell = []
     cell.append(cell)

@@ -16,7 +16,8 @@ from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind
 from airflow_xcom_offload.codecs.tables.descriptions import Arrow, Category, Cells, Masked, Object, Text, Zoned
 from airflow_xcom_offload.codecs.tables.header import ENCODED, MARK, RAW
 from airflow_xcom_offload.codecs.tables.paired import PAIRED, pair_type, part_of
-from airflow_xcom_offload.codecs.tables.pandas import alike, cells, columns, natural, zones
+from airflow_xcom_offload.codecs.tables.pandas import alike, cells, columns, natural
+from airflow_xcom_offload.codecs.tables.pandas.labels import pack_zone, unpack_zone
 from airflow_xcom_offload.codecs.tables.pandas.typed import MISSING, TypedCells
 from airflow_xcom_offload.codecs.tables.pyarrow import extension_names
 
@@ -96,7 +97,7 @@ def _common(old: Kind, new: Kind, type_: pa.DataType) -> Any:
 
 def _offset(zoned: Any) -> Any:
     """Arrow is told UTC for every zone that has no name, so those are told apart by this."""
-    offset = zones.rebuild(zoned.zone).utcoffset(None)
+    offset = unpack_zone(zoned.zone).utcoffset(None)
     return zoned.zone if offset is None else offset
 
 
@@ -192,7 +193,7 @@ def description_for(type_: pa.DataType) -> described.Description:
     if _is.is_dictionary(type_):
         return Category(description_for(type_.value_type), None, type_.ordered)
     if _is.is_timestamp(type_) and type_.tz:
-        return Zoned(_numpy_dtype(type_), zones.describe(pd.Timestamp(0, tz=type_.tz).tzinfo))
+        return Zoned(_numpy_dtype(type_), pack_zone(pd.Timestamp(0, tz=type_.tz).tzinfo))
     if any(test(type_) for test in _IN_NUMPY):
         return _numpy_dtype(type_)
     if _is.is_string(type_) or _is.is_large_string(type_):

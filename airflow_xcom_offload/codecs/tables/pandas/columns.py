@@ -16,8 +16,8 @@ from airflow_xcom_offload.codecs.tables import descriptions as described
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, slots, validity
 from airflow_xcom_offload.codecs.tables.header import unique_names
 from airflow_xcom_offload.codecs.tables.paired import PAIRED
-from airflow_xcom_offload.codecs.tables.pandas import numpy_columns, zones
-from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, unpack
+from airflow_xcom_offload.codecs.tables.pandas import numpy_columns
+from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, pack_zone, unpack, unpack_zone
 from airflow_xcom_offload.codecs.tables.pandas.numpy_columns import Encoded
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, both, collecting, filling
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
@@ -121,13 +121,14 @@ def _zoned(array: Any) -> Encoded:
     zone = array.tz
     utc = np.asarray(array.tz_convert(None))
     instants, _ = numpy_columns.encode(utc)
-    type_ = pa.timestamp(array.unit, zones.name_of(zone))
+    name_for_readers = getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"
+    type_ = pa.timestamp(array.unit, name_for_readers)
     column = replace(instants, type=type_, rows=lambda start, stop: instants.rows(start, stop).view(type_))
-    return column, described.Zoned(utc.dtype.str, zones.describe(zone))
+    return column, described.Zoned(utc.dtype.str, pack_zone(zone))
 
 
 def _read_zoned(zoned: described.Zoned, rows: int) -> Reader:
-    zone = zones.rebuild(zoned.zone)
+    zone = unpack_zone(zoned.zone)
     return reader(zoned.dtype, rows).then(lambda utc: as_index(utc).tz_localize("UTC").tz_convert(zone).array)
 
 

@@ -1,12 +1,17 @@
-"""Names, labels and other single values in a table's details."""
+"""Names, labels, time zones and other single values in a table's details."""
 
 from __future__ import annotations
 
+import datetime as dt
+from importlib.util import find_spec
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pandas as pd
+from dateutil.tz import tzlocal
 
 from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.registry import codec_for
 from airflow_xcom_offload.codecs.scope import current_scope, warn_once
 from airflow_xcom_offload.errors import ClassNotAllowedError, UnsupportedValueError
 
@@ -55,6 +60,33 @@ def _can_store(value: Any, outcome: str, place: str) -> bool:
 
 def unpack(packed: str | bytes | None) -> Any:
     return values.loads(packed) if isinstance(packed, bytes) else packed
+
+
+def pack_zone(zone: Any) -> Any:
+    """Instants are stored in UTC, so the zone of a column or a Timestamp only says how to show them."""
+    if zone is dt.timezone.utc:
+        return "UTC"
+    if isinstance(zone, tzlocal):  # boto3 puts it on the times that it returns.
+        return "local"
+    kind: type = type(zone)
+    if kind.__module__.partition(".")[0] == "pytz":
+        return ["pytz", zone.zone or zone.utcoffset(None) // dt.timedelta(minutes=1)]
+    if codec_for(kind) is None and (offset := zone.utcoffset(None)) is not None:
+        zone = dt.timezone(offset)
+    return pack(zone, ", its time zone")
+
+
+def unpack_zone(description: Any) -> Any:
+    if isinstance(description, bytes):
+        return unpack(description)
+    if isinstance(description, str):
+        return tzlocal() if description == "local" else dt.timezone.utc
+    _, name = description
+    if not find_spec("pytz"):  # pandas 2 uses it for every named zone, and pandas 3 does not install it.
+        return ZoneInfo(name) if isinstance(name, str) else dt.timezone(dt.timedelta(minutes=name))
+    import pytz
+
+    return pytz.timezone(name) if isinstance(name, str) else pytz.FixedOffset(name)
 
 
 def as_text(label: Any) -> str:

@@ -11,7 +11,7 @@ from dateutil.easter import EASTER_WESTERN
 from dateutil.relativedelta import weekday
 
 from airflow_xcom_offload.codecs.contract import Codec, FunctionCodec
-from airflow_xcom_offload.codecs.tables.pandas import zones
+from airflow_xcom_offload.codecs.tables.pandas.labels import pack_zone, unpack_zone
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
 
 _OFFSETS = {
@@ -25,7 +25,7 @@ _DTYPES = tuple(
 
 
 def _timestamp_state(stamp: Any) -> list[Any]:
-    return [int(stamp.asm8.view(np.int64)), stamp.unit, stamp.tzinfo and zones.describe(stamp.tzinfo), stamp.fold]
+    return [int(stamp.asm8.view(np.int64)), stamp.unit, stamp.tzinfo and pack_zone(stamp.tzinfo), stamp.fold]
 
 
 def _timestamp(state: list[Any]) -> Any:
@@ -33,7 +33,7 @@ def _timestamp(state: list[Any]) -> Any:
     stamp = pd.Timestamp(np.datetime64(count, unit))
     if zone is None:
         return stamp.replace(fold=1) if fold else stamp
-    return stamp.tz_localize(dt.timezone.utc).tz_convert(zones.rebuild(zone))
+    return stamp.tz_localize(dt.timezone.utc).tz_convert(unpack_zone(zone))
 
 
 def _offset_state(offset: Any) -> list[Any]:
