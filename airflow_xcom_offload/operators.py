@@ -7,12 +7,14 @@ from datetime import timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from airflow_xcom_offload.compat import AIRFLOW_2
 from airflow_xcom_offload.compat.operators import BaseOperator
 from airflow_xcom_offload.config.durations import DEFAULT_AGE, SAFE_AGE, parse_duration
 from airflow_xcom_offload.errors import DatabaseError, SettingsError, StorageError
 
 if TYPE_CHECKING:
     from airflow_xcom_offload.cleanup.report import Report
+    from airflow_xcom_offload.cleanup.sweep import Checker
 
 _LINES_LOGGED = 50
 _SWITCH = {"true": True, "false": False}
@@ -21,8 +23,8 @@ _SWITCH = {"true": True, "false": False}
 class SweepOperator(BaseOperator):  # type: ignore[misc]
     """Removes the offloaded objects of DAG runs that are gone or past ``retention``, and returns a summary.
 
-    A task cannot see rows, so this leaves the orphans of runs that still exist to ``airflow-xcom-offload gc``. It
-    cannot see ``db clean``'s archive tables either: the objects of an archived run are removed.
+    On Airflow 2 it removes all that ``airflow-xcom-offload gc`` does. On Airflow 3 a task can see neither rows nor
+    ``db clean``'s archives: the orphans of runs that still exist stay, and the objects of an archived run go.
 
     :param delete: Remove the objects. Otherwise they are only reported. Templated.
     :param older_than: Leave younger orphans alone: a ``timedelta``, or text such as ``"7d"``. Templated.
@@ -46,24 +48,16 @@ class SweepOperator(BaseOperator):  # type: ignore[misc]
 
     def execute(self, context: Any) -> dict[str, Any]:
         # Not at the top: every parse of the DAG's file would pay for these.
-        from airflow_xcom_offload.cleanup.by_runs import RunChecker
         from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS
         from airflow_xcom_offload.cleanup.sweep import Sweep
-        from airflow_xcom_offload.compat.task_runs import runs_seen_by
         from airflow_xcom_offload.config import addresses, settings
 
-        delete, age = _switch("delete", self.delete), self._age()
-        task = context["ti"]
-        runs = runs_seen_by(task)
-        if runs.count(task.dag_id, [task.run_id]) != 1:
-            raise DatabaseError("Airflow does not find this task's own run, so its answers cannot be relied on.")
-        only_writer = _switch("only_writer", self.only_writer)
-        sweep = Sweep(settings.current(), RunChecker(runs, only_writer=only_writer), age, only_writer=only_writer)
+        delete, age, only_writer = _switch("delete", self.delete), self._age(), _switch("only_writer", self.only_writer)
+        checker = _checker(context["ti"], only_writer)
+        sweep = Sweep(settings.current(), checker, age, addresses.of_scheduler(), only_writer=only_writer)
         sweep.find()
         if signs := sweep.report.signs:
             raise DatabaseError(f"Nothing was deleted. {signs[0]} {ABOUT_SIGNS} pass only_writer=True once.")
-        if delete and only_writer and (address := addresses.of_scheduler()):
-            addresses.note(address, is_confirmed=True)
         try:
             if delete:
                 sweep.delete()
@@ -87,21 +81,34 @@ class SweepOperator(BaseOperator):  # type: ignore[misc]
     def _log_report(self, report: Report, delete: bool) -> None:
         from airflow_xcom_offload.cleanup.inventory import tally
 
-        for writes, what in ((report.orphans, "deleted"), (report.expired, "expired")):
+        for writes, what in ((report.orphans, "orphans"), (report.expired, "expired values")):
             runs = dict.fromkeys(ids for stored in writes if (ids := stored.write.run_ids))
             for dag_id, run_id in islice(runs, _LINES_LOGGED):
-                self.log.info("Run %r of %r is %s.", run_id, dag_id, what)
-            self.log.info("Runs that are %s: %d, with %s.", what, len(runs), str(tally(writes)))
+                self.log.info("Run %r of %r has %s.", run_id, dag_id, what)
+            self.log.info("Runs that have %s: %d, with %s.", what, len(runs), str(tally(writes)))
         for reason, held in report.kept.items():
             self.log.info("Keeping %s: %s.", str(held), reason.value)
         for other in report.other_installations:
-            self.log.info("Leaving %s under the id %s: %s.", str(other.holds), other.id, other.about)
+            self.log.info("Leaving %s.", str(other))
         for uri, failure in islice(report.deletions.failures.items(), _LINES_LOGGED):
             self.log.error("Could not delete %s: %s", uri, failure)
         for warning in report.deletions.warnings():
             self.log.warning("%s", warning)
         deleted = report.deletions.deleted
         self.log.info(f"Deleted {deleted}." if delete else "Nothing was deleted. Pass delete=True to do that.")
+
+
+def _checker(task: Any, only_writer: bool) -> Checker:
+    from airflow_xcom_offload.cleanup.by_rows import RowChecker
+    from airflow_xcom_offload.cleanup.by_runs import RunChecker
+    from airflow_xcom_offload.compat.task_runs import RunsThroughSdk
+
+    if AIRFLOW_2:
+        return RowChecker()
+    runs = RunsThroughSdk(task)
+    if runs.count(task.dag_id, [task.run_id]) != 1:
+        raise DatabaseError("Airflow does not find this task's own run, so its answers cannot be relied on.")
+    return RunChecker(runs, only_writer=only_writer)
 
 
 def _switch(name: str, value: object) -> bool:

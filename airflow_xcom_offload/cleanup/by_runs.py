@@ -1,4 +1,4 @@
-"""What a task can ask Airflow: an object is needed while its DAG run exists."""
+"""What a task can ask Airflow 3: an object is needed while its DAG run exists."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ from collections.abc import Container, Iterable, Iterator
 from urllib.parse import quote
 
 from airflow_xcom_offload.cleanup.inventory import StoredWrite, run_name
-from airflow_xcom_offload.cleanup.report import Kept
+from airflow_xcom_offload.cleanup.report import Kept, Needed
 from airflow_xcom_offload.cleanup.retention import Retention
-from airflow_xcom_offload.compat.task_runs import RunsInDatabase
-from airflow_xcom_offload.config import addresses
+from airflow_xcom_offload.compat.task_runs import RunsThroughSdk
 
 #: Run ids travel in a URL, and proxies refuse long ones.
 _QUERY_BYTES = 4000
 
 
 class RunChecker:
-    def __init__(self, runs: RunsInDatabase, *, only_writer: bool = False) -> None:
+    def __init__(self, runs: RunsThroughSdk, *, only_writer: bool = False) -> None:
         self._runs, self._only_writer = runs, only_writer
         #: For each DAG, when each of its existing runs was last written to.
         self._written: dict[str, dict[str, float]] = {}
 
-    def examine(self, writes: list[StoredWrite], swept: list[StoredWrite], cutoff: float) -> dict[StoredWrite, Kept]:
+    def examine(self, writes: list[StoredWrite], swept: list[StoredWrite], cutoff: float) -> Needed:
         needed = self.check_again(swept)
         for dag_id, runs in _by_dag(stored for stored in swept if stored.kind != "record").items():
             written = {run_id: max(stored.modified for stored in of_run) for run_id, of_run in runs.items()}
@@ -32,7 +31,7 @@ class RunChecker:
                 needed.update(dict.fromkeys(unknown, Kept.WRITTEN_ELSEWHERE))
         return needed
 
-    def check_again(self, writes: list[StoredWrite]) -> dict[StoredWrite, Kept]:
+    def check_again(self, writes: list[StoredWrite]) -> Needed:
         needed = {stored: Kept.SHORTENED_IDS for stored in writes if not stored.write.run_ids}
         for dag_id, runs in _by_dag(writes).items():
             # Scheduled ids sort by date, and old runs are deleted together, so most questions settle many runs.
@@ -53,9 +52,9 @@ class RunChecker:
                     expired[run_name(dag_id, run_id)] = dag_id
         return expired
 
-    def signs_of_another_writer(self, unneeded: list[StoredWrite]) -> list[str]:
+    def signs_of_another_writer(self, unneeded: list[StoredWrite], in_use: list[StoredWrite]) -> list[str]:
         """A task cannot tell a clone's DAG from a deleted one, so that is no sign: ``examine`` holds it back."""
-        return addresses.sign_of_a_clone(addresses.of_scheduler())
+        return []
 
     def _existing(self, dag_id: str, run_ids: list[str]) -> list[str]:
         count = self._runs.count(dag_id, run_ids)

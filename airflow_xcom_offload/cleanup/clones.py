@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from airflow_xcom_offload.cleanup.inventory import StoredWrite
 from airflow_xcom_offload.cleanup.known_runs import Tries
-from airflow_xcom_offload.compat import config, database, runs
-from airflow_xcom_offload.config import addresses
+from airflow_xcom_offload.compat import audit, config, database, runs
 from airflow_xcom_offload.format.reference import PACKAGE
 from airflow_xcom_offload.text import counted
 
@@ -20,15 +19,11 @@ _LATE_RUNS = 3
 
 
 def signs(unneeded: list[StoredWrite], in_use: list[StoredWrite]) -> list[str]:
-    return addresses.sign_of_a_clone(database.address()) + _signs_in_store(unneeded, in_use)
-
-
-def _signs_in_store(unneeded: list[StoredWrite], in_use: list[StoredWrite]) -> list[str]:
     unneeded = [stored for stored in unneeded if not stored.write.run.startswith(runs.TEMPORARY_RUN)]
     if not unneeded:
         return []
     run_of = {stored: ids for stored in unneeded if (ids := stored.write.run_ids)}
-    if not runs.any_exist() and not runs.audit_log_is_used():
+    if not runs.has() and not audit.is_used():
         return [f"No DAG has ever run in {database.address()}, so it is not the database that these were written for."]
     existing = runs.existing(set(run_of.values()))
     of_existing = {stored: existing[ids] for stored, ids in run_of.items() if ids in existing}
@@ -47,15 +42,15 @@ def _signs_in_store(unneeded: list[StoredWrite], in_use: list[StoredWrite]) -> l
 
 
 def _after_last_activity(unneeded: list[StoredWrite]) -> str | None:
-    last = runs.last_activity()
+    last = audit.last_activity()
     later = [stored for stored in unneeded if last and stored.modified > last + _CLOCK_SECONDS]
     return _sign(later, "written after the last activity in this database")
 
 
 def _of_unknown_runs(run_of: dict[StoredWrite, runs.RunId]) -> str | None:
-    since = runs.audit_log_complete_since()
+    since = audit.complete_since()
     covered = {stored: ids for stored, ids in run_of.items() if since and stored.modified > since}
-    logged = runs.in_audit_log(set(covered.values()))
+    logged = audit.mentioned(set(covered.values()))
     unknown = [stored for stored, ids in covered.items() if ids not in logged]
     return _sign(unknown, "written for runs that this database never had, by its audit log")
 
@@ -86,4 +81,4 @@ def _sign(writes: list[StoredWrite], what: str) -> str | None:
         return None
     latest = max(writes, key=lambda stored: stored.modified)
     verb = "was" if len(writes) == 1 else "were"
-    return f"{counted(len(writes), 'value')} {verb} {what}, such as {latest.location.uri(latest.entries[0].key)}."
+    return f"{counted(len(writes), 'value')} {verb} {what}, such as {latest.uris[0]}."

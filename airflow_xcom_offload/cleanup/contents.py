@@ -3,53 +3,64 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import suppress
 
-from airflow_xcom_offload.config.settings import Settings
-from airflow_xcom_offload.errors import ExpiredError, OffloadError
+from airflow_xcom_offload.codecs.contract import Buffer
+from airflow_xcom_offload.compat.origin import naming
+from airflow_xcom_offload.errors import DamagedDataError, ExpiredError
 from airflow_xcom_offload.format.keys import Write
+from airflow_xcom_offload.format.objects import ONE_REQUEST, ObjectReader
 from airflow_xcom_offload.format.reference import Inline, Reference
-from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.stored_value import StoredValue
 
-_THREADS = 8
+THREADS = 8
 _ID_FROM_OFFLOAD = re.compile(rb"/([0-9a-f]{32})-t\d")
+_PARQUET_END = b"PAR1"
 
 Row = Reference | Inline
-#: The ids of some writes, or the reason why they are not known.
-Found = frozenset[str] | OffloadError
 
 
-class Contents:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        # A sweep asks again before each batch, and a large run spans many batches.
-        self._shared_by = lru_cache(maxsize=4096)(lambda row: self._read(_parts, row))
-
-    def shared(self, rows: Iterable[Reference]) -> Iterable[Found]:
-        """For each row, the writes that its index names."""
-        return in_parallel(self._shared_by, rows, threads=_THREADS)
-
-    def quoted(self, rows: Iterable[Row]) -> Iterable[Found]:
-        """For each row, the writes of ``offload()`` whose URIs its value holds as text. Tables are not searched."""
-        return in_parallel(lambda row: self._read(_uris, row), rows, threads=_THREADS)
-
-    def _read(self, find: Callable[[StoredValue], Iterable[str]], row: Row) -> Found:
-        try:
-            return frozenset(find(StoredValue(row, self._settings)))
-        except ExpiredError:
-            return frozenset()
-        except OffloadError as error:
-            error.xcom = str(row.origin)
-            return error.with_traceback(None)
+def shared_by(row: Row) -> set[str]:
+    """The ids of the writes that a row's index names."""
+    with naming(row.origin), suppress(ExpiredError):
+        return {write.id for reader in StoredValue(row).objects() if (write := Write.of_key(reader.stored.key))}
+    return set()
 
 
-def _parts(value: StoredValue) -> Iterable[str]:
-    return (write.id for reader in value.objects() if (write := Write.of_key(reader.stored.key)))
+def quoted_by(row: Row) -> set[str]:
+    """The ids of the writes of ``offload()`` whose URIs a value holds: as text, in a table, or in a small file."""
+    ids: set[str] = set()
+    with naming(row.origin), suppress(ExpiredError):
+        for data in _texts_of(StoredValue(row)):
+            ids.update(map(bytes.decode, _ID_FROM_OFFLOAD.findall(data)))
+    return ids
 
 
-def _uris(value: StoredValue) -> Iterable[str]:
+def _texts_of(value: StoredValue) -> Iterator[Buffer]:
+    objects = value.objects()
     if value.form == "bundle":
-        for number in range(value.bundle.root + 1):
-            yield from map(bytes.decode, _ID_FROM_OFFLOAD.findall(value.bundle.frame(number)))
+        yield from map(value.bundle.frame, range(value.bundle.root + 1))
+        objects = objects[1:]
+    # A reader keeps what it has read, and a value may have thousands.
+    for reader in map(ObjectReader.reopened, objects):
+        if reader.size <= ONE_REQUEST:
+            yield reader.read(0, reader.size)
+        # An encrypted object's name does not tell its form.
+        if reader.read(max(reader.size - len(_PARQUET_END), 0), reader.size) == _PARQUET_END:
+            yield from _texts_in_table(reader)
+
+
+def _texts_in_table(reader: ObjectReader) -> Iterator[Buffer]:
+    """Columns of numbers and times are not downloaded."""
+    import pyarrow as pa
+
+    from airflow_xcom_offload.codecs.tables.arrays import to_ipc
+    from airflow_xcom_offload.codecs.tables.parquet.foreign import ForeignTable
+
+    try:
+        table = ForeignTable(reader)
+        columns = [position for position, field in enumerate(table.schema) if not pa.types.is_primitive(field.type)]
+        yield from (memoryview(to_ipc(group)) for group in table.row_groups(columns))
+    except (pa.ArrowException, OSError) as error:
+        raise DamagedDataError(f"{reader.uri} cannot be searched for URIs ({error}).") from None

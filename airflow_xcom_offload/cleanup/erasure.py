@@ -9,19 +9,20 @@ from functools import cache
 
 import msgspec
 
-from airflow_xcom_offload.cleanup.contents import Contents
+from airflow_xcom_offload.cleanup import contents
 from airflow_xcom_offload.cleanup.deletions import Deletions
-from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, grouped, is_own, take_inventory
-from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, json_in, key_in, write_at
+from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, grouped, is_own, take_inventory, tally
+from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, key_in, write_at
 from airflow_xcom_offload.cleanup.tally import Track
-from airflow_xcom_offload.compat import runs, xcom_tables
+from airflow_xcom_offload.compat import row_edits, runs, xcom_tables
 from airflow_xcom_offload.compat.origin import Origin
-from airflow_xcom_offload.compat.row_edits import EditableRow, Editor
+from airflow_xcom_offload.compat.row_edits import EditableRow
 from airflow_xcom_offload.config.settings import Settings
 from airflow_xcom_offload.errors import InvalidRowError, OffloadError
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.expiry import Expiry
 from airflow_xcom_offload.format.reference import Inline, Reference
+from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.stored_value import locate
 
 
@@ -30,7 +31,6 @@ class Erasure:
 
     def __init__(self, settings: Settings, scope: Scope, installations: Collection[str], track: Track) -> None:
         self._settings, self._scope, self._named, self._track = settings, scope, installations, track
-        self._editor = Editor()
         self.writes: list[StoredWrite] = []
         self.rows: list[tuple[EditableRow, Origin]] = []
         #: Other tasks' XComs that share what goes. For one that could not be checked, the reason.
@@ -48,9 +48,17 @@ class Erasure:
         #: By run folder, the other tasks' bundles that lose a part.
         self._broken: dict[str, set[str]] = defaultdict(set)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.writes or self.rows)
+
+    @property
+    def is_done(self) -> bool:
+        return self.erased_rows == len(self.rows) and self.deletions.deleted == tally(self.writes)
+
     def find(self) -> None:
         scope = self._scope
-        of_runs = take_inventory(self._settings, self._track, scope.has_run_of).writes
+        of_runs = take_inventory(self._settings, self._track, scope._replace(task_id=None).has).writes
         is_ours = cache(lambda installation: installation in self._named or is_own(installation))
         for stored in of_runs:
             if scope.has(stored.write):
@@ -60,7 +68,7 @@ class Erasure:
         named = self._follow(self._find_rows())
         going = set(self.writes)
         self.left = [stored for stored in of_runs if stored.write.id in named and stored not in going]
-        self.ordinary_rows = xcom_tables.count_without(OUR_ROWS, *scope)
+        self.ordinary_rows = xcom_tables.count((), scope._asdict()) - xcom_tables.count(OUR_ROWS, scope._asdict())
         self.unfinished_runs = sorted(
             run_id for dag_id, run_id in runs.unfinished() if dag_id == scope.dag_id and scope.run_id in (None, run_id)
         )
@@ -71,7 +79,7 @@ class Erasure:
         for row, origin in self._track(self.rows, "Erasing rows", len(self.rows)):
             # Not deleted: a pull of a row that is not there gives None, and the task would carry on.
             blank = Reference(f"erased on {expiry.time:%Y-%m-%d}", "", "bundle", 0, "", origin, erased=expiry.time)
-            self.erased_rows += self._editor.replace(row, reference.to_row(blank))
+            self.erased_rows += row_edits.replace(row, reference.to_row(blank))
 
         def why(stored: StoredWrite) -> Expiry:
             return msgspec.structs.replace(expiry, bundles=frozenset(self._broken[stored.write.run_folder]))
@@ -83,13 +91,13 @@ class Erasure:
     def _find_rows(self) -> list[tuple[Origin, Reference]]:
         """Note the rows to erase, and return those of any task in the same runs that name objects."""
         scope, references = self._scope, []
-        for row in self._editor.find(OUR_ROWS, dag_id=scope.dag_id, run_id=scope.run_id):
-            content = json_in(row.data)
+        for row in row_edits.find(OUR_ROWS, dag_id=scope.dag_id, run_id=scope.run_id):
+            content = row.xcom.content
             try:
                 ours: Reference | Inline | None = reference.parse(content)
             except InvalidRowError:
                 ours = None
-            origin = row.origin or (ours and _completed(ours.origin, scope))
+            origin = row.xcom.origin if row.xcom.origin.dag_id else ours and _completed(ours.origin, scope)
             if not origin or not reference.is_ours(content) or (isinstance(ours, Reference) and ours.erased):
                 continue
             if origin.dag_id == scope.dag_id and scope.run_id in (None, origin.run_id):
@@ -113,11 +121,11 @@ class Erasure:
         going, named = {stored.write.id for stored in self.writes}, set()
         # Rows share only within a run, so indexes matter only if part of a run is erased.
         sharing = [row for _, row in references if row.shares and self._scope.task_id is not None]
-        parts = dict(zip(sharing, Contents(self._settings).shared(sharing), strict=True))
+        parts = dict(zip(sharing, in_parallel(_shared_by, sharing, threads=contents.THREADS), strict=True))
         for origin, row in references:
             if (root := write_at(row.uri)) is None:
                 continue
-            found = parts.get(row, frozenset())
+            found = parts.get(row, set())
             ids = {root.id, *(() if isinstance(found, OffloadError) else found)}
             if self._scope.task_id in (None, origin.task_id):
                 named |= ids
@@ -127,6 +135,13 @@ class Erasure:
             elif isinstance(found, OffloadError) and going:
                 self.sharers[origin] = str(found)
         return named
+
+
+def _shared_by(row: Reference) -> set[str] | OffloadError:
+    try:
+        return contents.shared_by(row)
+    except OffloadError as error:
+        return error.with_traceback(None)
 
 
 def _completed(origin: Origin, scope: Scope) -> Origin:

@@ -42,6 +42,10 @@ class StoredWrite:
         return max(entry.modified for entry in self.entries)
 
     @property
+    def uris(self) -> list[str]:
+        return [self.location.uri(entry.key) for entry in self.entries]
+
+    @property
     def folders(self) -> tuple[str, str, str]:
         return self.write.dag, self.write.run, self.write.task
 
@@ -49,10 +53,6 @@ class StoredWrite:
     def run(self) -> str:
         """A name for its run, as ``run_name`` gives it."""
         return sys.intern(caseless(self.write.dag, self.write.run))
-
-    @property
-    def task(self) -> str:
-        return caseless(*self.folders)
 
 
 class Scope(NamedTuple):
@@ -62,13 +62,14 @@ class Scope(NamedTuple):
     run_id: str | None
     task_id: str | None
 
-    def has_run_of(self, write: Write) -> bool:
-        dag, run, _ = _folders_of(self.dag_id, self.run_id or "", "")
-        return write.dag == dag and (self.run_id is None or write.run == run)
+    def __str__(self) -> str:
+        levels = zip(("DAG", "run", "task"), self, strict=True)
+        return " of ".join(reversed([f"{level} {name!r}" for level, name in levels if name is not None]))
 
     def has(self, write: Write) -> bool:
-        _, _, task = _folders_of("", "", self.task_id or "")
-        return self.has_run_of(write) and (self.task_id is None or write.task == task)
+        dag, run, task = _folders_of(self.dag_id, self.run_id or "", self.task_id or "")
+        is_of_run = write.dag == dag and (self.run_id is None or write.run == run)
+        return is_of_run and (self.task_id is None or write.task == task)
 
 
 class Inventory(NamedTuple):
@@ -85,6 +86,9 @@ class OtherInstallation(msgspec.Struct):
     #: The part that rows of this database refer to.
     in_use: Tally = msgspec.field(default_factory=Tally)
     last_written: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.holds} under the id {self.id}: {self.about}"
 
 
 def run_name(dag_id: str, run_id: str) -> str:
@@ -122,17 +126,19 @@ def take_inventory(settings: Settings, track: Track, wanted: Callable[[Write], b
     inventory = Inventory([], [], Tally())
     for location in locations:
         inner = [other for other in locations if location.key_of(other.url)]
-        found: dict[tuple[Write, Kind], StoredWrite] = {}
+        found: dict[Kind, dict[Write, StoredWrite]] = defaultdict(dict)
         for entry in track(settings.store(location).list(), f"Listing {location.url}"):
-            if any(other.key_of(location.uri(entry.key)) for other in inner):
+            if inner and any(other.key_of(location.uri(entry.key)) for other in inner):
                 continue
             write, kind = _write_of(entry.key)
             if write is None:
                 inventory.ignored.add([entry])
+            elif stored := found[kind].get(write):
+                stored.entries.append(entry)
             elif wanted(write):
-                found.setdefault((write, kind), StoredWrite(location, write, kind, [])).entries.append(entry)
-        for stored in found.values():
-            (inventory.records if stored.kind == "record" else inventory.writes).append(stored)
+                found[kind][write] = StoredWrite(location, write, kind, [entry])
+        for kind, of_kind in found.items():
+            (inventory.records if kind == "record" else inventory.writes).extend(of_kind.values())
     return inventory
 
 
@@ -140,7 +146,8 @@ def _write_of(key: str) -> tuple[Write | None, Kind]:
     if (write := Write.of_key(key)) is None:
         return run_of_record(key), "record"
     # Most ids repeat, and there may be millions of objects.
-    write = Write._make(sys.intern(field) if type(field) is str else field for field in write)
+    installation_id, dag, run, task, *rest = write
+    write = Write._make([*map(sys.intern, (installation_id, dag, run, task)), *rest])
     return write, "temporary" if key.endswith(".tmp") else "data"
 
 

@@ -27,12 +27,12 @@ class Tries:
 
     def __init__(self, writes: Collection[StoredWrite]) -> None:
         self.runs = existing_runs(writes)
-        tasks = {stored.task for stored in writes}
+        tasks = {caseless(*stored.folders) for stored in writes}
         #: By task and map index. None stands for any index, and has the lowest number, which keeps the most.
         self._latest: dict[str, dict[int | None, int]] = defaultdict(dict)
         self._retried: set[str] = set()
-        for latest in runs.latest_tries(run.id for same_name in self.runs.values() for run in same_name):
-            if (task := caseless(*folders_of(latest.dag_id, latest.run_id, latest.task_id))) in tasks:
+        for latest in runs.tries(run.id for same_name in self.runs.values() for run in same_name):
+            if (task := caseless(*folders_of(*latest.run, latest.task_id))) in tasks:
                 numbers = self._latest[task]
                 for index in (latest.map_index, None):
                     numbers[index] = min(latest.number, numbers.get(index, latest.number))
@@ -42,8 +42,8 @@ class Tries:
     def may_be_latest(self, stored: StoredWrite) -> bool:
         """False only if its run is gone, or its task is known to have been tried again."""
         try_number, map_index = stored.write.attempt or Attempt(0)
-        latest = self._latest[stored.task].get(map_index, 0)
+        latest = self._latest[caseless(*stored.folders)].get(map_index, 0)
         return stored.run in self.runs and (try_number == 0 or try_number >= latest)
 
     def was_retried(self, stored: StoredWrite) -> bool:
-        return stored.task in self._retried
+        return caseless(*stored.folders) in self._retried

@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 
 from airflow_xcom_offload.cleanup.inventory import StoredWrite, run_name
-from airflow_xcom_offload.compat import rows
-from airflow_xcom_offload.compat.origin import Origin
+from airflow_xcom_offload.cleanup.report import Kept
+from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import InvalidRowError, UnknownVersionError
 from airflow_xcom_offload.format import keys, reference
 from airflow_xcom_offload.format.keys import Write
@@ -35,32 +35,45 @@ class Mentions:
     """Remembers only what concerns the writes that it was given, so memory does not grow with the number of rows."""
 
     def __init__(self, writes: Iterable[StoredWrite]) -> None:
-        self._runs_by_id = {stored.write.id.encode(): stored.run for stored in writes}
+        self._runs_by_id = {stored.write.id: stored.run for stored in writes}
         self._runs = set(self._runs_by_id.values())
-        self._ids: set[bytes] = set()
-        #: For each run, the rows whose indexes name further writes, by URI.
-        self.sharing: dict[str, dict[str, Reference]] = defaultdict(dict)
+        self._reasons: dict[str, Kept | None] = dict.fromkeys(self._runs_by_id)
         #: A damaged row may have lost some of its ids, and could have named any object of its run.
-        self.doubtful_runs: set[str] = set()
+        self._doubtful_runs: set[str] = set()
+        #: For each run, the rows whose indexes name further writes.
+        self.sharing: dict[str, dict[Reference | Inline, Kept]] = defaultdict(dict)
         self.unreadable_rows = 0
 
-    def read(self, data: bytes, origin: Origin | None) -> None:
-        """Take in a row. Raises ``UnknownVersionError``: a later format may refer to objects in another way."""
-        ids = [found for found in _WRITE_ID.findall(data) if found in self._runs_by_id]
-        self._ids.update(ids)
-        if (ours := our_rows_in(data)) is None:
-            self.unreadable_rows += 1
-            self.doubtful_runs.update(self._runs_by_id[found] for found in ids)
-            if origin:
-                self.doubtful_runs.add(run_name(origin.dag_id, origin.run_id))
-        for row in ours or ():
-            if isinstance(row, Reference) and row.shares and (root := write_at(row.uri)):
-                run = keys.caseless(root.dag, root.run)
-                if run in self._runs:
-                    self.sharing[run][row.uri] = row
+    def read(self, rows: Iterable[XComRow], reason: Kept, table: str = "") -> None:
+        """Raises ``UnknownVersionError``: a later format may refer to objects in another way."""
+        for row in rows:
+            ids = self.add(map(bytes.decode, _WRITE_ID.findall(row.data)), reason)
+            try:
+                ours = our_rows_in(row.data)
+            except UnknownVersionError as error:
+                error.xcom = f"Table {table}" if table else str(row.origin)
+                raise
+            if ours is None:
+                self.unreadable_rows += 1
+                self._doubtful_runs.update(map(self._runs_by_id.__getitem__, ids))
+                self._doubtful_runs.add(run_name(row.origin.dag_id, row.origin.run_id))
+            for inner in ours or ():
+                root = write_at(inner.uri) if isinstance(inner, Reference) and inner.shares else None
+                if root and (run := keys.caseless(root.dag, root.run)) in self._runs:
+                    self.sharing[run].setdefault(inner, reason)
 
-    def names(self, stored: StoredWrite) -> bool:
-        return stored.write.id.encode() in self._ids and stored.kind != "temporary"
+    def add(self, ids: Iterable[str], reason: Kept) -> list[str]:
+        """Note that some writes are needed, and return the ids that are known."""
+        known = [write_id for write_id in ids if write_id in self._reasons]
+        for write_id in known:
+            self._reasons[write_id] = self._reasons[write_id] or reason
+        return known
+
+    def naming(self, stored: StoredWrite) -> Kept | None:
+        return None if stored.kind == "temporary" else self._reasons[stored.write.id]
+
+    def keeping(self, stored: StoredWrite) -> Kept | None:
+        return self.naming(stored) or (Kept.UNREADABLE_ROW if stored.run in self._doubtful_runs else None)
 
 
 def our_rows_in(data: bytes) -> list[Reference | Inline] | None:
@@ -82,14 +95,6 @@ def our_rows_in(data: bytes) -> list[Reference | Inline] | None:
     except (InvalidRowError, msgspec.DecodeError, ValueError, RecursionError):
         return None
     return [row for row in nested if row]
-
-
-def json_in(data: bytes) -> Any:
-    """Return None for a row that is not JSON."""
-    try:
-        return rows.peek(data)
-    except (ValueError, RecursionError):
-        return None
 
 
 def key_in(uri: str) -> str:

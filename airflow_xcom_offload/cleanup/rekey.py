@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, json_in
+from airflow_xcom_offload.cleanup.mentions import OUR_ROWS
 from airflow_xcom_offload.cleanup.spool import spooled
 from airflow_xcom_offload.cleanup.tally import Track
-from airflow_xcom_offload.compat.row_edits import EditableRow, Editor
+from airflow_xcom_offload.compat import row_edits
+from airflow_xcom_offload.compat.row_edits import EditableRow
 from airflow_xcom_offload.config.keyring import Keyring, wrapping_key_id
 from airflow_xcom_offload.errors import InvalidRowError, OffloadError
 from airflow_xcom_offload.format import reference
@@ -34,23 +35,22 @@ class Rekeying:
     failures: list[tuple[str, str]] = field(default_factory=list)
 
     def run(self, *, dry_run: bool = False) -> None:
-        editor = Editor()
         for number in range(_PASSES + 1):
             self.rows_by_key, self.failures = Counter(), []
-            with spooled(self._rewrapped(editor), self.track, "Rewriting rows") as edits:
+            with spooled(self._rewrapped(), self.track, "Rewriting rows") as edits:
                 if dry_run or number == _PASSES:
                     return
                 tried = 0
                 for row, new in edits:
-                    self.rewritten += editor.replace(row, reference.to_row(new))
+                    self.rewritten += row_edits.replace(row, reference.to_row(new))
                     tried += 1
             if not tried:
                 return
 
-    def _rewrapped(self, editor: Editor) -> Iterator[tuple[EditableRow, Reference | Inline]]:
-        for row in editor.find(OUR_ROWS):
+    def _rewrapped(self) -> Iterator[tuple[EditableRow, Reference | Inline]]:
+        for row in row_edits.find(OUR_ROWS):
             try:
-                ours = reference.parse(json_in(row.data))
+                ours = reference.parse(row.xcom.content)
                 if ours and ours.wrapped_key:
                     self.rows_by_key[key_id := wrapping_key_id(ours.wrapped_key)] += 1
                     if key_id != self.keyring.ids[0]:
@@ -59,4 +59,5 @@ class Rekeying:
             except OffloadError as error:
                 # A damaged row has no value left to lose. One of a later format may well need an old key.
                 if type(error) is not InvalidRowError:
-                    self.failures.append((str(row.origin or f"A row of {row.table}"), str(error)))
+                    which = str(row.xcom.origin) if row.xcom.origin.dag_id else f"A row of {row.table}"
+                    self.failures.append((which, str(error)))

@@ -37,6 +37,9 @@ class Kept(Enum):
     TOO_YOUNG = "they are too young"
 
 
+Needed = dict[StoredWrite, Kept]
+
+
 @dataclass
 class Report:
     deletions: Deletions

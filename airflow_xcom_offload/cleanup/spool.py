@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @contextmanager
-def spooled(items: Iterable[T], track: Track, work: str) -> Iterator[Iterable[T]]:
+def spooled(items: Iterable[T], track: Track, work: str) -> Iterator[Iterator[T]]:
     """The items wait in a private temporary file, since there may be millions."""
     with tempfile.TemporaryFile() as file:
         count = 0
@@ -22,4 +22,4 @@ def spooled(items: Iterable[T], track: Track, work: str) -> Iterator[Iterable[T]
             pickle.dump(item, file)
             count += 1
         file.seek(0)
-        yield track((pickle.load(file) for _ in range(count)), work, count)
+        yield iter(track((pickle.load(file) for _ in range(count)), work, count))

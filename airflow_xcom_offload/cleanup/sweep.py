@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from itertools import groupby, islice
@@ -17,9 +18,11 @@ from airflow_xcom_offload.cleanup.inventory import (
     other_installations,
     take_inventory,
 )
-from airflow_xcom_offload.cleanup.report import Kept, Report
+from airflow_xcom_offload.cleanup.report import Kept, Needed, Report
 from airflow_xcom_offload.cleanup.retention import Retention
 from airflow_xcom_offload.cleanup.tally import Track, untracked
+from airflow_xcom_offload.compat.variables import VariablesUnavailable
+from airflow_xcom_offload.config import addresses
 from airflow_xcom_offload.config.durations import format_duration
 from airflow_xcom_offload.config.settings import Settings
 from airflow_xcom_offload.format.keys import Write, is_our_folder
@@ -29,16 +32,16 @@ FIRST_BATCH = 1000
 
 
 class Checker(Protocol):
-    def examine(self, writes: list[StoredWrite], swept: list[StoredWrite], cutoff: float) -> dict[StoredWrite, Kept]:
+    def examine(self, writes: list[StoredWrite], swept: list[StoredWrite], cutoff: float) -> Needed:
         """Say which writes are needed. Called once, after the listing. Only those in ``swept`` can be deleted."""
 
-    def check_again(self, writes: list[StoredWrite]) -> dict[StoredWrite, Kept]:
+    def check_again(self, writes: list[StoredWrite]) -> Needed:
         """Say which of these are needed now."""
 
     def expired_runs(self, writes: list[StoredWrite], retention: Retention) -> dict[str, str]:
         """Say which of these writes' runs have expired now, and give the DAG id of each."""
 
-    def signs_of_another_writer(self, unneeded: list[StoredWrite]) -> list[str]:
+    def signs_of_another_writer(self, unneeded: list[StoredWrite], in_use: list[StoredWrite]) -> list[str]:
         """Give the reasons to think that some other database needs these."""
 
 
@@ -50,14 +53,16 @@ class Sweep:
         settings: Settings,
         checker: Checker,
         older_than: timedelta,
+        address: str | None,
         *,
         installations: Collection[str] = (),
         only_writer: bool = False,
         chosen: Callable[[Write], bool] = bool,
         track: Track = untracked,
     ) -> None:
+        """``address`` is the database's, as the scheduler knows it."""
         self._settings, self._checker, self._older_than, self._track = settings, checker, older_than, track
-        self._named, self._only_writer, self._chosen = set(installations), only_writer, chosen
+        self._address, self._named, self._only_writer, self._chosen = address, set(installations), only_writer, chosen
         self._should_sweep = self._named.__contains__ if self._named else cache(is_own)
         self._retention = Retention(settings)
         # Taken before the listing, so that whatever is written from now on is too young.
@@ -72,8 +77,9 @@ class Sweep:
         # An object is written before its row, so rows that are read after the listing cover it.
         needed = self._checker.examine(writes + records, swept + records, self._cutoff)
         others = other_installations(writes)
-        for stored in writes:
-            if stored.write.installation in others and needed.get(stored) is Kept.IN_USE:
+        in_use = [stored for stored in writes if needed.get(stored) is Kept.IN_USE]
+        for stored in in_use:
+            if stored.write.installation in others:
                 others[stored.write.installation].in_use.add(stored.entries)
         report.other_installations = [other for other in others.values() if other.id not in self._named]
         # The choice limits what goes, but not the search for signs of another writer.
@@ -90,7 +96,7 @@ class Sweep:
         unused = (record for record in records if record not in needed and record.modified < self._cutoff)
         self._unused_records = _in_order(record for record in unused if self._chosen(record.write))
         if (orphans or expired or self._unused_records) and not self._only_writer:
-            report.signs = self._signs(swept, needed, others.keys())
+            report.signs = self._signs(swept, needed, in_use, others.keys())
         for location in {stored.location for stored in (*orphans, *expired)}:
             report.deletions.ask_about(location)
 
@@ -103,11 +109,15 @@ class Sweep:
             self.report.empty_folders += self._settings.store(location).remove_empty_folders(
                 self._cutoff, lambda folder: is_our_folder(folder) and self._should_sweep(folder.partition("/")[0])
             )
+        # Clean-up also works for a database user who may only read.
+        with suppress(VariablesUnavailable):
+            if self._address:
+                addresses.note(self._address, is_confirmed=self._only_writer)
 
     def _swept(self, writes: list[StoredWrite]) -> list[StoredWrite]:
         return [stored for stored in writes if self._should_sweep(stored.write.installation)]
 
-    def _expired(self, swept: list[StoredWrite], needed: dict[StoredWrite, Kept]) -> set[StoredWrite]:
+    def _expired(self, swept: list[StoredWrite], needed: Needed) -> set[StoredWrite]:
         if not self._retention.is_set:
             return set()
         dag_of = self._checker.expired_runs(list(filter(self._retention.may_apply_to, swept)), self._retention)
@@ -119,7 +129,9 @@ class Sweep:
             and (stored in needed or self._retention.has_passed(dag_of[stored.run], stored.modified))
         }
 
-    def _signs(self, swept: list[StoredWrite], needed: dict[StoredWrite, Kept], others: Set[str]) -> list[str]:
+    def _signs(
+        self, swept: list[StoredWrite], needed: Needed, in_use: list[StoredWrite], others: Set[str]
+    ) -> list[str]:
         """Another id whose recent values are used here, such as the workers', is judged like our own."""
         recent = [stored for stored in swept if stored.modified >= self._cutoff]
         foreign = others - {stored.write.installation for stored in recent if needed.get(stored) is Kept.IN_USE}
@@ -128,7 +140,9 @@ class Sweep:
             for other in sorted(foreign & {stored.write.installation for stored in recent})
         ]
         unneeded = [stored for stored in swept if stored not in needed and stored.write.installation not in foreign]
-        return signs + self._checker.signs_of_another_writer(unneeded)
+        return (
+            signs + addresses.sign_of_a_clone(self._address) + self._checker.signs_of_another_writer(unneeded, in_use)
+        )
 
     def _in_batches(
         self, writes: list[StoredWrite], what: str, confirm: Callable[[Location, list[StoredWrite]], list[StoredWrite]]

@@ -54,7 +54,7 @@ def execute(args: argparse.Namespace, result: TextIO) -> Exit:
     from airflow_xcom_offload.cli.output import Output
     from airflow_xcom_offload.errors import OffloadError
 
-    out = Output(result, is_json=args.output == "json")
+    out = Output(result, is_json=args.output == "json", is_whole=getattr(args, "all", True))
     try:
         return Exit(import_module(f"{__name__}.{args.subcommand}").run(args, out))
     except (OffloadError, UsageError) as error:

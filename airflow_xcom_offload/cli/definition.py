@@ -6,12 +6,34 @@ Every ``airflow`` call imports this, so it must stay light. Each command is run 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from airflow_xcom_offload.cli import maintenance
-from airflow_xcom_offload.cli.command import ALL, FILTERS, OUTPUT, Command, argument, switch
+from airflow_xcom_offload.cli.command import TABLE_LINES
 from airflow_xcom_offload.compat.origin import Origin
+from airflow_xcom_offload.config.durations import DEFAULT_AGE, SAFE_AGE, parse_duration
 
 DESCRIPTION = "Inspect, verify and clean up offloaded XComs."
+
+Argument = tuple[tuple[str, ...], dict[str, Any]]
+
+
+class Command(NamedTuple):
+    name: str
+    help: str
+    description: str
+    arguments: list[Argument]
+    #: Says what is wrong with a combination of arguments.
+    misuse: Callable[[argparse.Namespace], str | None] = lambda args: None
+
+
+def argument(*flags: str, **options: Any) -> Argument:
+    return flags, options
+
+
+def switch(flag: str, text: str) -> Argument:
+    return argument(flag, action="store_true", help=text)
 
 
 def _count(text: str) -> int:
@@ -24,6 +46,52 @@ def wanted_xcom(args: argparse.Namespace) -> Origin:
     return Origin(args.dag_id, args.run_id, args.task_id, args.key, args.map_index)
 
 
+def _duration(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _installation(text: str) -> str:
+    from airflow_xcom_offload.format.keys import INSTALLATION
+
+    if not INSTALLATION.fullmatch(cleaned := text.strip().strip("/").lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an installation id. `gc` lists the ids that it finds.")
+    return cleaned
+
+
+def _gc_misuse(args: argparse.Namespace) -> str | None:
+    if args.delete and args.dry_run:
+        return "--delete and --dry-run contradict each other. Give one of them."
+    if args.older_than < SAFE_AGE and not args.force:
+        return "an age under one day may catch objects whose rows are still on their way. Add --force to use it."
+    return None
+
+
+def _rm_misuse(args: argparse.Namespace) -> str | None:
+    if any(name is not None and not name.strip() for name in (args.dag_id, args.run_id, args.task_id)):
+        return "an id is empty, as it is when a shell variable is not set. Give it, or leave it out to erase them all."
+    if any(sign in args.dag_id for sign in "*?["):
+        return "rm takes no pattern, since erasing cannot be undone. Give one DAG's id; `du PATTERN` lists the matches."
+    if args.output == "json" and not (args.yes or args.dry_run):
+        return "with --output json, rm cannot show what goes before it asks. Add --dry-run to see it, or --yes."
+    return None
+
+
+def _other_ids(text: str) -> Argument:
+    return argument("--installation", type=_installation, action="append", default=[], metavar="ID", help=text)
+
+
+FILTERS = [
+    argument("dag_id", nargs="?", help="only this DAG, or those that match a pattern such as 'sales_*'"),
+    argument("run_id", nargs="?", help="only this run; latest is each DAG's most recent one"),
+    argument("task_id", nargs="?", help="only this task"),
+]
+ALL = switch("--all", f"print every line of a table, not the first {TABLE_LINES}")
+OUTPUT = argument(
+    "-o", "--output", type=str.lower, choices=("table", "json"), default="table", help="table (default) or json"
+)
 ONE_VALUE = [
     argument("dag_id", help="the DAG's id"),
     argument("run_id", help="the run's id, or latest"),
@@ -76,5 +144,76 @@ COMMANDS = [
             OUTPUT,
         ],
     ),
-    *maintenance.COMMANDS,
+    Command(
+        "doctor",
+        "check the settings and the access to each location",
+        "Check that the backend is active and that its settings and locations work. Each failure gives its fix.",
+        [OUTPUT],
+    ),
+    Command(
+        "du",
+        "show the space used by DAG, run or task",
+        "Add up the objects in the stores, largest first, whether or not a row still refers to them.",
+        [
+            *FILTERS,
+            argument("--by", choices=("dag", "run", "task"), help="the level (default: one below the ids given)"),
+            ALL,
+            OUTPUT,
+        ],
+    ),
+    Command(
+        "verify",
+        "check that every row's objects are there",
+        "Check that every row's objects exist and have the right size, and name the tasks to clear if not.",
+        [*FILTERS, switch("--deep", "also read every byte and compare it with its checksum"), ALL, OUTPUT],
+    ),
+    Command(
+        "gc",
+        "list or delete orphans, and values that are past their retention",
+        "List this installation's orphans, which are old objects of finished runs that no row needs, and the "
+        "values that are past [xcom_offload] retention.",
+        [
+            *FILTERS,
+            switch("--delete", "delete the orphans and the expired values"),
+            switch("--dry-run", "only list what would go, which is also the default"),
+            argument(
+                "--older-than",
+                type=_duration,
+                default=DEFAULT_AGE,
+                metavar="AGE",
+                help="leave younger orphans alone, such as 36h or '2 weeks' (default: 7d)",
+            ),
+            switch("--force", "allow an age under one day"),
+            _other_ids("sweep this abandoned id instead of this installation's; may be repeated"),
+            switch("--only-writer", "go on despite signs that another database writes under the same id"),
+            ALL,
+            OUTPUT,
+        ],
+        _gc_misuse,
+    ),
+    Command(
+        "rm",
+        "erase the values of a DAG, run or task",
+        "Erase values now: the objects of every try, and small values in this backend's encoding. It lists what "
+        "goes and which other tasks share it, and asks first.",
+        [
+            argument("dag_id", help="the DAG's exact id"),
+            argument("run_id", nargs="?", help="only this run; latest is the most recent one"),
+            argument("task_id", nargs="?", help="only this task, with all of its map indexes"),
+            argument("-y", "--yes", action="store_true", help="do not ask"),
+            switch("--dry-run", "only list what would go"),
+            switch("--only-writer", "go on although this database may be a clone"),
+            _other_ids("also erase the objects under this id; may be repeated"),
+            ALL,
+            OUTPUT,
+        ],
+        _rm_misuse,
+    ),
+    Command(
+        "rekey",
+        "move encrypted values to the first key",
+        "Wrap every encrypted value's key with the first of [xcom_offload] encryption_keys, so that the others can be "
+        "dropped. Only rows change. It is safe to interrupt, and to run beside tasks.",
+        [switch("--dry-run", "only count the rows under each key"), ALL, OUTPUT],
+    ),
 ]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 
 from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, other_installations, take_inventory, tally
 from airflow_xcom_offload.cleanup.tally import Tally
 from airflow_xcom_offload.cli.command import Exit
-from airflow_xcom_offload.cli.output import Output
+from airflow_xcom_offload.cli.output import Output, Rows
 from airflow_xcom_offload.compat import database
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.format import keys
@@ -30,17 +30,17 @@ def run(args: Namespace, out: Output) -> Exit:
     writes = take_inventory(settings.current(), out.track, chosen_by(args)).writes
     depth = 1 if len(given) == 1 and selection.is_pattern(args.dag_id) else len(given) + 1
     levels = _LEVELS[: _LEVELS.index(args.by) + 1 if args.by else depth]
-    groups, total, others = usage(writes, len(levels)), tally(writes), other_installations(writes).values()
+    groups, total, others = _usage(writes, len(levels)), tally(writes), other_installations(writes).values()
     if out.is_json:
         names = [f"{level}_id" for level in levels]
         listed = [dict(zip(names, ids, strict=True), objects=held.objects, size=held.size) for ids, held in groups]
         out.json({"total": total, "groups": listed, "other_installations": {o.id: o.holds for o in others}})
         return Exit.OK
     if groups:
-        print_usage(out, groups, levels, whole=args.all)
+        out.table(["SIZE", "OBJECTS", *map(str.upper, levels)], _cells(groups), numbers=(0, 1))
     out.line(f"Total: {total}.")
     for other in others:
-        out.line(f"That includes {other.holds} under the id {other.id}: {other.about}.")
+        out.line(f"That includes {other}.")
     return Exit.OK
 
 
@@ -57,7 +57,11 @@ def chosen_by(args: Namespace) -> Callable[[Write], bool]:
     return lambda write: args.dag_id is None or bool((scope := scope_of(write.dag)) and scope.has(write))
 
 
-def usage(writes: Iterable[StoredWrite], depth: int) -> Usage:
+def print_usage(out: Output, title: str, writes: Iterable[StoredWrite]) -> None:
+    out.section(title, ["SIZE", "OBJECTS", "DAG", "RUN", "TASK"], _cells(_usage(writes, len(_LEVELS))), numbers=(0, 1))
+
+
+def _usage(writes: Iterable[StoredWrite], depth: int) -> Usage:
     """Add up the writes by their first ``depth`` ids, largest first."""
     groups: dict[tuple[str, ...], Tally] = defaultdict(Tally)
     for stored in writes:
@@ -66,6 +70,5 @@ def usage(writes: Iterable[StoredWrite], depth: int) -> Usage:
     return [(list(map(keys.readable, folders)), held) for folders, held in ordered]
 
 
-def print_usage(out: Output, groups: Usage, levels: Sequence[str], *, whole: bool) -> None:
-    rows = ([format_size(held.size), f"{held.objects:,}", *ids] for ids, held in groups)
-    out.table(["SIZE", "OBJECTS", *map(str.upper, levels)], rows, numbers=(0, 1), whole=whole)
+def _cells(groups: Usage) -> Rows:
+    return ([format_size(held.size), f"{held.objects:,}", *ids] for ids, held in groups)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from contextlib import suppress
 from typing import Any
 
 from airflow_xcom_offload.cleanup.by_rows import RowChecker
@@ -11,11 +10,10 @@ from airflow_xcom_offload.cleanup.inventory import OtherInstallation, StoredWrit
 from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS, Kept, Report
 from airflow_xcom_offload.cleanup.sweep import Sweep
 from airflow_xcom_offload.cli.command import Exit
-from airflow_xcom_offload.cli.du import chosen_by, print_usage, usage
+from airflow_xcom_offload.cli.du import chosen_by, print_usage
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.compat import config, database
-from airflow_xcom_offload.compat.variables import VariablesUnavailable
-from airflow_xcom_offload.config import addresses, settings
+from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.config.durations import format_duration
 from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.format import keys
@@ -24,11 +22,12 @@ from airflow_xcom_offload.text import counted, format_size
 
 @database.as_server()
 def run(args: Namespace, out: Output) -> Exit:
-    checker = RowChecker(settings.current(), out.track)
+    checker = RowChecker(out.track)
     sweep = Sweep(
         settings.current(),
         checker,
         args.older_than,
+        database.address(),
         installations=args.installation,
         only_writer=args.only_writer,
         chosen=chosen_by(args),
@@ -41,10 +40,6 @@ def run(args: Namespace, out: Output) -> Exit:
     try:
         if args.delete:
             sweep.delete()
-            # Clean-up also works for a database user who may only read.
-            with suppress(VariablesUnavailable):
-                if not sweep.report.signs:
-                    addresses.note(database.address(), is_confirmed=args.only_writer)
     finally:
         # Even after an error or an interrupt, what was deleted must be told.
         if out.is_json:
@@ -66,7 +61,7 @@ def _as_json(report: Report, checker: RowChecker, args: Namespace) -> dict[str, 
             for o in report.other_installations
         ],
         "archive_tables": checker.archives,
-        "unreadable_rows": checker.unreadable_rows,
+        "unreadable_rows": checker.mentions.unreadable_rows,
         "failures": [{"uri": uri, "reason": reason} for uri, reason in report.deletions.failures.items()],
         "unread_values": list(checker.unread_values.values()),
         "orphans": map(_described, report.orphans),
@@ -79,20 +74,16 @@ def _described(stored: StoredWrite) -> dict[str, Any]:
         **dict(zip(("dag_id", "run_id", "task_id"), map(keys.readable, stored.folders), strict=True)),
         "size": tally([stored]).size,
         "modified": moment(stored.modified),
-        "uris": [stored.location.uri(entry.key) for entry in stored.entries],
+        "uris": stored.uris,
     }
 
 
 def _print_findings(report: Report, checker: RowChecker, args: Namespace, out: Output) -> None:
     out.line(f"Database:  {database.address()}")
     out.line(f"Locations: {', '.join(location.url for location in distinct_locations(settings.current()))}")
-    for title, writes in (("Orphans:", report.orphans), ("Expired by [xcom_offload] retention:", report.expired)):
-        if writes:
-            out.line()
-            out.line(title)
-            print_usage(out, usage(writes, 3), ("dag", "run", "task"), whole=args.all)
-    if report.kept or report.ignored.objects:
-        out.line()
+    out.line()
+    print_usage(out, "Orphans:", report.orphans)
+    print_usage(out, "Expired by [xcom_offload] retention:", report.expired)
     hints = {
         Kept.ARCHIVED: f" `airflow db drop-archived` frees them ({counted(len(checker.archives), 'table')}).",
         Kept.UNREADABLE_ROW: " `verify` names the row.",
@@ -104,26 +95,19 @@ def _print_findings(report: Report, checker: RowChecker, args: Namespace, out: O
             out.line(f"Keeping {report.kept[reason]}: {reason.value}.{hints.get(reason, '')}")
     if report.ignored.objects:
         out.line(f"Ignoring {report.ignored}: their names are not ones that this backend writes.")
-    if report.other_installations:
+    if report.kept or report.ignored.objects:
         out.line()
-        _print_others(report.other_installations, out)
-    out.line()
+    _print_others(report.other_installations, out)
 
 
 def _print_others(others: list[OtherInstallation], out: Output) -> None:
-    rows = (
-        [
-            o.id,
-            f"{o.holds.objects:,}",
-            format_size(o.holds.size),
-            f"{o.in_use.objects:,}",
-            minute(o.last_written),
-            o.about,
-        ]
-        for o in others
-    )
-    out.table(["OTHER ID", "OBJECTS", "SIZE", "USED HERE", "LAST WRITTEN (UTC)", "WHAT IT IS"], rows, numbers=(1, 2, 3))
-    out.line("These are left alone. `gc --installation ID` sweeps one, and keeps whatever is used here.")
+    def cells(other: OtherInstallation) -> list[str]:
+        counts = f"{other.holds.objects:,}", format_size(other.holds.size), f"{other.in_use.objects:,}"
+        return [other.id, *counts, minute(other.last_written), other.about]
+
+    title = "These are left alone. `gc --installation ID` sweeps one, and keeps whatever is used here."
+    header = ["OTHER ID", "OBJECTS", "SIZE", "USED HERE", "LAST WRITTEN (UTC)", "WHAT IT IS"]
+    out.section(title, header, map(cells, others), numbers=(1, 2, 3))
     if any(other.in_use.objects and other.id != keys.UNCLAIMED for other in others):
         out.line(
             f"Rows here use another id. If that is your workers' id, give this command their base_url and "
@@ -132,9 +116,7 @@ def _print_others(others: list[OtherInstallation], out: Output) -> None:
 
 
 def _print_outcome(report: Report, args: Namespace, out: Output) -> None:
-    if report.deletions.failures:
-        out.table(["NOT DELETED", "REASON"], report.deletions.failures.items(), whole=args.all)
-        out.line()
+    out.section("Not deleted:", ["OBJECT", "REASON"], report.deletions.failures.items())
     if report.signs:
         found = tally(report.orphans + report.expired)
         out.line(f"Refusing to delete {found}, because another database may be writing here:")

@@ -17,7 +17,6 @@ from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.expiry import Expiry
 from airflow_xcom_offload.format.reference import Reference
 from airflow_xcom_offload.pull.expired import ExpiredRows
-from airflow_xcom_offload.pull.lookup import content_of
 from airflow_xcom_offload.pull.selection import Selection, select
 
 _UNREADABLE = "(the row cannot be read: run verify)"
@@ -41,7 +40,7 @@ def run(args: Namespace, out: Output) -> Exit:
         out.json(_described(*row) for row in rows)
     elif first := next(rows, None):
         header = ["DAG", "RUN", "TASK", "KEY", "WRITTEN (UTC)", "VALUE"]
-        out.table(header, (_cells(*row) for row in chain([first], rows)), whole=args.all)
+        out.table(header, (_cells(*row) for row in chain([first], rows)))
     else:
         out.line(f"No offloaded XComs{' match these ids' if args.dag_id else ''} in {database.address()}.")
     return Exit.OK
@@ -52,7 +51,7 @@ def _offloaded(selections: list[Selection]) -> Iterator[_Listed]:
     for selection in selections:
         for row in xcom_tables.find(*selection, marks=marks, earlier_attempts=True):
             try:
-                if isinstance(ours := reference.parse(content_of(row)), Reference):
+                if isinstance(ours := reference.parse(row.content), Reference):
                     yield _Listed(row, ours, expired.find(ours))
             except InvalidRowError:
                 yield _Listed(row, None, None)
@@ -66,7 +65,7 @@ def _described(row: XComRow, ours: Reference | None, expiry: Expiry | None) -> d
         "summary": ours.summary if ours else _UNREADABLE,
         "size": ours.total_size if ours else None,
         "uri": ours.uri if ours else None,
-        "state": expiry.state if expiry else "stored",
+        "state": expiry.state if expiry else "stored" if row.current else "replaced",
         "removed": moment(expiry.time) if expiry else None,
     }
 

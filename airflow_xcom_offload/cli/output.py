@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TextIO, TypeVar
 
 import msgspec
@@ -16,13 +16,14 @@ from airflow_xcom_offload.cli.command import TABLE_LINES
 from airflow_xcom_offload.text import printable
 
 T = TypeVar("T")
+Rows = Iterable[Sequence[object]]
 
 _encode = json.JSONEncoder(default=msgspec.to_builtins).encode
 
 
 class Output:
-    def __init__(self, stream: TextIO, *, is_json: bool) -> None:
-        self.stream, self.is_json = stream, is_json
+    def __init__(self, stream: TextIO, *, is_json: bool, is_whole: bool) -> None:
+        self.stream, self.is_json, self._is_whole = stream, is_json, is_whole
         self._progress: Any = None
         # Asked once, since a progress display replaces sys.stderr.
         self._on_terminal = sys.stderr.isatty()
@@ -36,18 +37,12 @@ class Output:
     def line(self, text: str = "") -> None:
         self._write(printable(text) + "\n")
 
-    def table(
-        self,
-        header: Sequence[str],
-        rows: Iterable[Sequence[object]],
-        *,
-        numbers: Collection[int] = (),
-        whole: bool = True,
-        indent: str = "",
-    ) -> None:
+    def table(self, header: Sequence[str], rows: Rows, *, numbers: Collection[int] = (), indent: str = "") -> None:
         """Cells are never cut or wrapped, so that an id can be copied. ``numbers`` are the right-aligned columns."""
         rows = iter(rows)
-        lines = [[printable(str(cell)) for cell in row] for row in islice(rows, None if whole else TABLE_LINES)]
+        lines = [
+            [printable(str(cell)) for cell in row] for row in islice(rows, None if self._is_whole else TABLE_LINES)
+        ]
         lines = [[printable(name) for name in header], *lines] if header else lines
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
         for number, cells in enumerate(lines):
@@ -59,6 +54,14 @@ class Output:
             self._write(f"\x1b[1m{text}\x1b[0m\n" if header and number == 0 and self.stream.isatty() else f"{text}\n")
         if next(rows, None) is not None:
             self.line(f"{indent}… and more. Add --all or --output json to see everything.")
+
+    def section(self, title: str, header: Sequence[str], rows: Rows, *, numbers: Collection[int] = ()) -> None:
+        """A table under its title, and a blank line. Nothing if there are no rows."""
+        rows = iter(rows)
+        if (first := next(rows, None)) is not None:
+            self.line(title)
+            self.table(header, chain([first], rows), numbers=numbers)
+            self.line()
 
     def complain(self, text: str) -> None:
         self.end_progress()

@@ -34,16 +34,14 @@ def run(args: Namespace, out: Output) -> Exit:
         keys = described_keys(keyring, rekeying.rows_by_key)
         out.json({"rewritten": rekeying.rewritten, "left": behind, "keys": keys, "failures": failures})
     else:
-        if rekeying.failures:
-            out.table(["NOT REWRITTEN", "REASON"], rekeying.failures, whole=args.all)
-            out.line()
+        out.section("Not rewritten:", ["XCOM", "REASON"], rekeying.failures)
         print_keys(out, keyring, rekeying.rows_by_key, is_complete=not rekeying.failures)
         out.line(_outcome(rekeying, behind, args.dry_run))
     return Exit.PROBLEMS if rekeying.failures or (behind and not args.dry_run) else Exit.OK
 
 
 def described_keys(keyring: Keyring, rows_by_key: Counter[str]) -> list[dict[str, object]]:
-    ids = dict.fromkeys([*keyring.ids, *sorted(rows_by_key)])
+    ids = _key_ids(keyring, rows_by_key)
     return [{"id": key_id, "rows": rows_by_key[key_id], "configured": key_id in keyring.ids} for key_id in ids]
 
 
@@ -58,10 +56,12 @@ def print_keys(out: Output, keyring: Keyring, rows_by_key: Counter[str], *, is_c
         unused = "no longer needed" if is_complete else "other rows may need it"
         return f"key {keyring.ids.index(key_id) + 1}, {'still needed' if rows_by_key[key_id] else unused}"
 
-    if ids := dict.fromkeys([*keyring.ids, *sorted(rows_by_key)]):
-        rows = ([key_id, f"{rows_by_key[key_id]:,}", standing(key_id)] for key_id in ids)
-        out.table(["KEY ID", "ROWS", "STATE"], rows, numbers=(1,))
-        out.line()
+    rows = ([key_id, f"{rows_by_key[key_id]:,}", standing(key_id)] for key_id in _key_ids(keyring, rows_by_key))
+    out.section("Encryption keys:", ["KEY ID", "ROWS", "STATE"], rows, numbers=(1,))
+
+
+def _key_ids(keyring: Keyring, rows_by_key: Counter[str]) -> list[str]:
+    return [*keyring.ids, *sorted(rows_by_key.keys() - keyring.ids)]
 
 
 def _outcome(rekeying: Rekeying, behind: int, dry_run: bool) -> str:

@@ -11,7 +11,7 @@ from airflow_xcom_offload.cleanup.erasure import Erasure
 from airflow_xcom_offload.cleanup.inventory import Scope, other_installations, tally
 from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS
 from airflow_xcom_offload.cli.command import Exit
-from airflow_xcom_offload.cli.du import print_usage, usage
+from airflow_xcom_offload.cli.du import print_usage
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import audit, database, runs
 from airflow_xcom_offload.config import addresses, settings
@@ -20,22 +20,19 @@ from airflow_xcom_offload.format.keys import readable
 from airflow_xcom_offload.pull import selection
 from airflow_xcom_offload.text import counted
 
-_LEVELS = ("dag", "run", "task")
-
 
 @database.as_server()
 def run(args: Namespace, out: Output) -> Exit:
     scope = Scope(args.dag_id, args.run_id and selection.exact_run(args.dag_id, args.run_id), args.task_id)
     erasure = Erasure(settings.current(), scope, args.installation, out.track)
     erasure.find()
-    is_empty = not (erasure.writes or erasure.rows)
-    if is_empty and not erasure.foreign:
+    if erasure.is_empty and not erasure.foreign:
         _fail_if_unknown(scope)
     if not out.is_json:
-        _print_findings(erasure, scope, args, out)
+        _print_findings(erasure, out)
     if (signs := addresses.sign_of_a_clone(database.address())) and erasure.writes and not args.only_writer:
         raise OffloadError(f"Nothing was erased. {signs[0]} {ABOUT_SIGNS} add --only-writer.")
-    goes_ahead = not is_empty and not args.dry_run and (args.yes or _is_confirmed(erasure, scope, out))
+    goes_ahead = not erasure.is_empty and not args.dry_run and (args.yes or _is_confirmed(erasure, scope, out))
     try:
         if goes_ahead:
             details = {"objects": tally(erasure.writes).objects, "rows": len(erasure.rows)}
@@ -49,25 +46,19 @@ def run(args: Namespace, out: Output) -> Exit:
             _print_outcome(erasure, goes_ahead, args, out)
     if args.dry_run:
         return Exit.OK
-    is_whole = erasure.erased_rows == len(erasure.rows) and erasure.deletions.deleted == tally(erasure.writes)
     is_left = erasure.out_of_reach or set(erasure.left).intersection(erasure.foreign)
-    return Exit.OK if is_whole and not is_left else Exit.PROBLEMS
+    return Exit.OK if erasure.is_done and not is_left else Exit.PROBLEMS
 
 
 def _fail_if_unknown(scope: Scope) -> None:
     """A mistyped id must not pass for a finished erasure."""
     selection.matching_dags(scope.dag_id)
-    if not runs.has(*scope):
-        raise XComNotFoundError(f"There is no {_named(scope)} in {database.address()}, and nothing of it is stored.")
-
-
-def _named(scope: Scope) -> str:
-    given = [f"{level} {name!r}" for level, name in zip(("DAG", "run", "task"), scope, strict=True) if name is not None]
-    return " of ".join(reversed(given))
+    if scope.run_id is not None and not runs.has(*scope):
+        raise XComNotFoundError(f"There is no {scope} in {database.address()}, and nothing of it is stored.")
 
 
 def _is_confirmed(erasure: Erasure, scope: Scope, out: Output) -> bool:
-    what = f"{tally(erasure.writes)} and {counted(len(erasure.rows), 'row')} of {_named(scope)}"
+    what = f"{tally(erasure.writes)} and {counted(len(erasure.rows), 'row')} of {scope}"
     out.complain(f"Erase {what}? This cannot be undone. [y/N]")
     return sys.stdin is not None and sys.stdin.readline().strip().lower() in ("y", "yes")
 
@@ -81,43 +72,32 @@ def _as_json(erasure: Erasure, scope: Scope) -> dict[str, Any]:
         "ordinary_rows": erasure.ordinary_rows,
         "unfinished_runs": erasure.unfinished_runs,
         "shared_with": [{**origin._asdict(), "unchecked": why or None} for origin, why in erasure.sharers.items()],
-        "left": [stored.location.uri(entry.key) for stored in erasure.left for entry in stored.entries],
+        "left": [uri for stored in erasure.left for uri in stored.uris],
         "out_of_reach": [{**origin._asdict(), "reason": why} for origin, why in erasure.out_of_reach.items()],
         "other_installations": {other.id: other.holds for other in other_installations(erasure.foreign).values()},
         "keeps_deleted_objects": erasure.deletions.keeps_deleted,
         "failures": [{"uri": uri, "reason": reason} for uri, reason in erasure.deletions.failures.items()],
         "rows": ({**origin._asdict(), "table": row.table} for row, origin in erasure.rows),
-        "uris": (stored.location.uri(entry.key) for stored in erasure.writes for entry in stored.entries),
+        "uris": (uri for stored in erasure.writes for uri in stored.uris),
     }
 
 
-def _print_findings(erasure: Erasure, scope: Scope, args: Namespace, out: Output) -> None:
+def _print_findings(erasure: Erasure, out: Output) -> None:
     out.line(f"Database: {database.address()}")
-    if erasure.writes:
-        out.line()
-        out.line("Objects to erase, of every try:")
-        print_usage(out, usage(erasure.writes, 3), _LEVELS, whole=args.all)
-    if erasure.rows:
-        out.line()
-        out.line("Rows to erase:")
-        counts = Counter((origin.run_id, origin.task_id, origin.key) for _, origin in erasure.rows)
-        rows = ([f"{count:,}", *ids] for ids, count in sorted(counts.items()))
-        out.table(["ROWS", "RUN", "TASK", "KEY"], rows, numbers=(0,), whole=args.all)
-    if erasure.sharers:
-        out.line()
-        out.line("These XComs of other tasks share the objects, and lose them too:")
-        rows = ([at.run_id, at.task, at.key, why and f"perhaps: {why}"] for at, why in sorted(erasure.sharers.items()))
-        out.table(["RUN", "TASK", "KEY", ""], rows, whole=args.all)
     out.line()
+    print_usage(out, "Objects to erase, of every try:", erasure.writes)
+    counts = Counter((origin.run_id, origin.task_id, origin.key) for _, origin in erasure.rows)
+    rows = ([f"{count:,}", *ids] for ids, count in sorted(counts.items()))
+    out.section("Rows to erase:", ["ROWS", "RUN", "TASK", "KEY"], rows, numbers=(0,))
+    rows = ([at.run_id, at.task, at.key, why and f"perhaps: {why}"] for at, why in sorted(erasure.sharers.items()))
+    out.section("These XComs of other tasks share the objects, and lose them too:", ["RUN", "TASK", "KEY", ""], rows)
     for note in _notes(erasure):
         out.line(note)
 
 
 def _notes(erasure: Erasure) -> list[str]:
-    notes = [
-        f"Leaving {other.holds} under the id {other.id}: {other.about}. To erase them, add --installation {other.id}."
-        for other in other_installations(erasure.foreign).values()
-    ]
+    others = other_installations(erasure.foreign).values()
+    notes = [f"Leaving {other}. To erase them, add --installation {other.id}." for other in others]
     if of_others := set(erasure.left).difference(erasure.foreign):
         tasks = ", ".join(sorted({repr(readable(stored.write.task)) for stored in of_others}))
         notes.append(f"Leaving {tally(of_others)} that these rows only pass on. To erase them, run rm for {tasks}.")
@@ -139,14 +119,13 @@ def _notes(erasure: Erasure) -> list[str]:
 
 def _print_outcome(erasure: Erasure, went_ahead: bool, args: Namespace, out: Output) -> None:
     deletions = erasure.deletions
-    if not (erasure.writes or erasure.rows):
+    if erasure.is_empty:
         out.line("Nothing was found that can be erased.")
     elif not went_ahead:
         out.line("Nothing was erased." + ("" if args.dry_run else " Answer y, or add --yes."))
     else:
-        if deletions.failures:
-            out.table(["NOT DELETED", "REASON"], deletions.failures.items(), whole=args.all)
+        out.section("Not deleted:", ["OBJECT", "REASON"], deletions.failures.items())
         kept = ", of which the store keeps earlier versions" if any(deletions.keeps_deleted.values()) else ""
         out.line(f"Erased {counted(erasure.erased_rows, 'row')}, and deleted {deletions.deleted}{kept}.")
-        if erasure.erased_rows < len(erasure.rows) or deletions.deleted != tally(erasure.writes):
+        if not erasure.is_done:
             out.line("That is not all of it. Run this again.")

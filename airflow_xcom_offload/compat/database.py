@@ -50,6 +50,11 @@ def table(name: str, *columns: str, times: tuple[str, ...] = ()) -> Any:
     return sa.table(name, *map(sa.column, columns), *(sa.column(time, utc) for time in times), schema=_schema())
 
 
+def matching(columns: Any, **wanted: object) -> list[Any]:
+    """The conditions that some columns have some values. None stands for any."""
+    return [columns[name] == value for name, value in wanted.items() if value is not None]
+
+
 def table_names() -> list[str]:
     with _connection() as connection:
         return list(sa.inspect(connection).get_table_names(_schema()))
@@ -72,6 +77,22 @@ def stream(*queries: Any) -> Iterator[Any]:
         for query in queries:
             for rows in streaming.execute(query).partitions(_ROWS_AT_ONCE):
                 yield from rows
+
+
+def first(query: Any) -> Any:
+    """The first column of the first row, or None."""
+    with _connection() as connection:
+        return connection.scalar(query.limit(1))
+
+
+def exists(source: Any, *conditions: Any) -> bool:
+    return first(sa.select(sa.literal(1)).select_from(source).where(*conditions)) is not None
+
+
+def latest(column: Any, *conditions: Any) -> float:
+    """The latest time in a column, in seconds since the epoch; 0 if there is none."""
+    time = first(sa.select(sa.func.max(column)).where(*conditions))
+    return float(time.timestamp()) if time else 0
 
 
 def change(statement: Any) -> int:

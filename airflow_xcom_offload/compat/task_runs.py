@@ -1,4 +1,4 @@
-"""What a running task can find out about DAG runs. On Airflow 3 it has only the task SDK."""
+"""What a running task can find out about DAG runs on Airflow 3, where it has only the task SDK."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
 
-from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION, runs
+from airflow_xcom_offload.compat import AIRFLOW_VERSION, runs
 from airflow_xcom_offload.compat.connections import describe
 from airflow_xcom_offload.errors import DatabaseError
 
@@ -18,30 +18,22 @@ log = logging.getLogger(__name__)
 _END_OF_TIME = datetime(9000, 1, 1, tzinfo=timezone.utc)
 
 
-class RunsInDatabase:
+class RunsThroughSdk:
     """Every lookup that fails raises ``DatabaseError``."""
+
+    def __init__(self, task_instance: Any) -> None:
+        self._task = task_instance
 
     def count(self, dag_id: str, run_ids: list[str]) -> int:
         """How many of these runs exist."""
-        return len(runs.existing((dag_id, run_id) for run_id in run_ids))
+        with _asking_about(dag_id):
+            return int(self._task.get_dr_count(dag_id=dag_id, run_ids=run_ids))
 
     def ends(self, dag_id: str, run_ids: Sequence[str], newest_first: Sequence[str]) -> dict[str, float]:
         """When these existing runs ended, but for those that are not finished and the latest successful one.
 
         ``newest_first`` are all of the DAG's existing runs that have objects.
         """
-        return {run_id: end for (_, run_id), end in runs.ends((dag_id, run_id) for run_id in run_ids).items()}
-
-
-class RunsThroughSdk(RunsInDatabase):
-    def __init__(self, task_instance: Any) -> None:
-        self._task = task_instance
-
-    def count(self, dag_id: str, run_ids: list[str]) -> int:
-        with _asking_about(dag_id):
-            return int(self._task.get_dr_count(dag_id=dag_id, run_ids=run_ids))
-
-    def ends(self, dag_id: str, run_ids: Sequence[str], newest_first: Sequence[str]) -> dict[str, float]:
         with _asking_about(dag_id):
             latest = [*filter(None, [_previous(dag_id, _END_OF_TIME, "success")])]
             if AIRFLOW_VERSION < (3, 2):
@@ -56,10 +48,6 @@ class RunsThroughSdk(RunsInDatabase):
         kept = {run.run_id for run in latest}
         finished = (run for run in found if run.state in runs.FINISHED and run.end_date)
         return {run.run_id: run.end_date.timestamp() for run in finished if run.run_id not in kept}
-
-
-def runs_seen_by(task_instance: Any) -> RunsInDatabase:
-    return RunsInDatabase() if AIRFLOW_2 else RunsThroughSdk(task_instance)
 
 
 def _by_walking_back(dag_id: str, wanted: set[str]) -> list[Any]:

@@ -13,13 +13,13 @@ from airflow_xcom_offload.compat.variables import HAS_TEAMS
 def has(key: str) -> bool:
     """Airflow reports a Variable as missing if it cannot be decrypted, or belongs to a team."""
     variable = _table()
-    return bool(list(database.stream(sa.select(variable.c.key).where(variable.c.key == key))))
+    return database.exists(variable, variable.c.key == key)
 
 
 def team_of(key: str) -> str | None:
     variable = _table()
-    teams = [team for (team,) in database.stream(sa.select(variable.c.team_name).where(variable.c.key == key))]
-    return teams[0] if teams else None
+    team: str | None = database.first(sa.select(variable.c.team_name).where(variable.c.key == key))
+    return team
 
 
 def teams_that_own(prefix: str) -> list[str]:

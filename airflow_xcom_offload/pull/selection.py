@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from airflow_xcom_offload.compat import database, run_lookup
+from airflow_xcom_offload.compat import database, runs
 from airflow_xcom_offload.errors import XComNotFoundError
 
 LATEST = "latest"
@@ -34,7 +34,7 @@ def is_pattern(text: str) -> bool:
 
 
 def matching_dags(pattern: str) -> list[str]:
-    known = run_lookup.dag_ids()
+    known = runs.dag_ids()
     if found := [dag_id for dag_id in known if fnmatchcase(dag_id, pattern)]:
         return found
     by_lower_case = {dag_id.lower(): dag_id for dag_id in known}
@@ -46,4 +46,4 @@ def matching_dags(pattern: str) -> list[str]:
 
 def exact_run(dag_id: str, run_id: str) -> str:
     """A DAG with no runs keeps ``latest``, which then selects nothing."""
-    return (run_id == LATEST and run_lookup.latest_run(dag_id, unless_named=LATEST)) or run_id
+    return (run_id == LATEST and not runs.has(dag_id, LATEST) and runs.latest_run(dag_id)) or run_id

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from airflow_xcom_offload.compat import audit, run_lookup
+from airflow_xcom_offload.compat import audit
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.viewer.rows import Wanted
 
@@ -45,8 +45,7 @@ def loggable(at: str, *, is_encrypted: bool) -> str:
 def failed_downloads(wanted: Wanted) -> dict[tuple[int | None, str, str], FailedDownload]:
     """By map index, key and checksum: the latest failure, unless the same download has been tried again."""
     failures: dict[tuple[int | None, str, str, str], FailedDownload] = {}
-    names = [f"xcom_offload_{action}" for action in (DOWNLOAD, FAILURE)]
-    for event in run_lookup.audit_events(*wanted.task, names, datetime.now(timezone.utc) - _SHOWN_FOR):
+    for event in audit.events(*wanted.task, (DOWNLOAD, FAILURE), datetime.now(timezone.utc) - _SHOWN_FOR):
         with suppress(ValueError, KeyError, TypeError):
             details = json.loads(event.extra)
             download = event.map_index, details["key"], details["checksum"], details.get("at", "")

@@ -16,7 +16,7 @@ import xxhash
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 
-from airflow_xcom_offload.compat import run_lookup
+from airflow_xcom_offload.compat import runs
 from airflow_xcom_offload.compat.rows import is_control_key
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import ExpiredError
@@ -68,7 +68,7 @@ class Listing:
     offset: int
     has_more: bool
     #: By map index.
-    tries: dict[int, run_lookup.Try]
+    tries: dict[int, runs.Try]
     #: Whether the request asked for a value that has been replaced since.
     was_replaced: bool
     ordinary_keys: list[str] = field(default_factory=list)
@@ -83,7 +83,9 @@ class Listing:
         rows = page(wanted.checksum)
         if was_replaced := bool(wanted.checksum and not rows):
             rows = page(None)
-        tries, failures = run_lookup.tries(*wanted.task, wanted.map_index), audit.failed_downloads(wanted)
+        dag_id, run_id, task_id = wanted.task
+        tries = {each.map_index: each for each in runs.tries([(dag_id, run_id)], task_id, wanted.map_index)}
+        failures = audit.failed_downloads(wanted)
         xcoms = []
         for row in rows[:PAGE_SIZE]:
             key, index, checksum = row.origin.key, row.origin.map_index, checksum_of(row)

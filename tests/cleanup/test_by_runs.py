@@ -1,6 +1,5 @@
 """The sweep as a task runs it. The lookups themselves are tested on real Airflow, in ``test_real_runs.py``."""
 
-from datetime import timedelta
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -11,17 +10,9 @@ from hypothesis import strategies as st
 from airflow_xcom_offload.cleanup.by_runs import RunChecker
 from airflow_xcom_offload.cleanup.inventory import StoredWrite
 from airflow_xcom_offload.cleanup.report import Kept
-from airflow_xcom_offload.cleanup.sweep import Sweep
-from airflow_xcom_offload.compat.task_runs import RunsInDatabase
-from airflow_xcom_offload.config import settings as offload_settings
 from airflow_xcom_offload.errors import DatabaseError
 from airflow_xcom_offload.format.keys import Write
-
-
-def found(runs=None, **options):
-    sweep = Sweep(offload_settings.current(), RunChecker(runs or RunsInDatabase(), **options), timedelta(days=7))
-    sweep.find()
-    return sweep
+from tests.cleanup.as_task import found
 
 
 @settings(max_examples=30)

@@ -119,23 +119,21 @@ def test_what_a_killed_write_leaves_goes(site):
 
 
 @pytest.mark.skipif(not metadata.BY_ATTEMPT, reason="Airflow keeps earlier attempts from 3.4")
-def test_rows_of_earlier_attempts_and_of_both_tables_are_live(site):
+def test_rows_of_both_tables_are_live_unless_a_later_attempt_or_row_replaced_them(site):
     [earlier] = metadata.add_tasks(site.run(), ["extract"], working_set=None, try_number=1)
     first, legacy, replaced = site.write(), site.write(key="legacy"), site.write()
     metadata.add_rows([(earlier, "return_value", first.row)])
     task = site.task(try_number=2)
     metadata.insert("legacy_task_data_owner", [{**task, "task_instance_id": task["id"]}])
     metadata.add_rows([(task, "legacy", legacy.row), (task, "return_value", replaced.row)], "xcom_v1")
-    site.push("z" * 100_000)
+    latest = site.push("z" * 100_000)
 
-    assert site.gc()["kept"] == {"in_use": site.cli("du", "-o", "json").json["total"]}
-    assert len(site.files()) == 4
+    assert (site.gc()["kept"]["in_use"]["objects"], site.files()) == (2, legacy.files | latest.files)
     assert (fetch("sales", "run_1", "extract"), fetch("sales", "run_1", "extract", "legacy")) == ("z" * 100_000, LARGE)
-    assert sorted(row["current"] for row in site.cli("ls", "-o", "json").json) == [False, False, True, True]
-
-    first.root.unlink()
+    listed = sorted((row["current"], row["state"]) for row in site.cli("ls", "-o", "json").json)
+    assert listed == [(False, "replaced")] * 2 + [(True, "stored")] * 2
     verdict = site.cli("verify", "-o", "json")
-    assert (verdict.code, len(verdict.json["lost"]), verdict.json["tasks_to_clear"]) == (1, 1, [])
+    assert (verdict.code, verdict.json["rows"]) == (0, 2)
 
 
 def test_young_objects_stay_and_keep_the_rest_of_their_push(site):

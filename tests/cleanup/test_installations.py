@@ -10,6 +10,7 @@ from airflow_xcom_offload.cleanup.start_up import prepare_clean_up
 from airflow_xcom_offload.compat import AIRFLOW_2, database, task_runs
 from airflow_xcom_offload.config import installation
 from airflow_xcom_offload.operators import SweepOperator
+from tests.cleanup.as_task import RunsInDatabase
 from tests.support import metadata
 from tests.support.site import days_ago, encryption_key
 
@@ -156,7 +157,7 @@ def test_the_operator_learns_of_a_clone_from_the_scheduler(site, monkeypatch):
         task = SimpleNamespace(dag_id="maintenance", run_id="today")
         return SweepOperator(task_id="sweep", delete=True, **options).execute({"ti": task})["deleted"]["objects"]
 
-    monkeypatch.setattr(task_runs, "runs_seen_by", lambda task: task_runs.RunsInDatabase())
+    monkeypatch.setattr(task_runs, "RunsThroughSdk", lambda task: RunsInDatabase())
     site.run("maintenance", "today")
     original = site.write()
     prepare_clean_up()
@@ -168,6 +169,17 @@ def test_the_operator_learns_of_a_clone_from_the_scheduler(site, monkeypatch):
     assert sweep(only_writer=True) == 1
     site.write()
     assert sweep() == 1
+
+
+@pytest.mark.skipif(not AIRFLOW_2, reason="a task has the database only on Airflow 2")
+def test_on_airflow_2_the_operator_keeps_archived_runs_and_frees_overwritten_values(site):
+    archived = site.push(run_id="old")
+    site.age_rows()
+    site.db_clean(table_names=["xcom"])
+    site.delete_run("old")
+    live, _ = site.push(), site.write(age=31)
+    SweepOperator(task_id="sweep", delete=True).execute({"ti": None})
+    assert site.files() == archived.files | live.files
 
 
 def test_a_scheduler_adds_no_variable_before_anything_is_offloaded(site):

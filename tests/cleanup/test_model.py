@@ -13,7 +13,6 @@ import pytest
 
 from airflow_xcom_offload import StoredTable, fetch
 from airflow_xcom_offload.stores.local import LocalStore
-from tests.support import metadata
 from tests.support.site import LARGE, encryption_key, on
 
 RUNS, TASKS, KEYS = ["run_1", "run_2"], ["a", "b", "secret"], ["return_value", "other"]
@@ -32,8 +31,6 @@ class Run:
     rows: dict = field(default_factory=dict)
     #: What offload() wrote in each task's latest try.
     offloaded: dict = field(default_factory=dict)
-    #: What the rows of earlier attempts need, which Airflow keeps from 3.4.
-    history: set = field(default_factory=set)
 
 
 def numbers_in(value):
@@ -41,6 +38,8 @@ def numbers_in(value):
         return value.to_arrow()["n"][0].as_py()
     if isinstance(value, list):
         return list(map(numbers_in, value))
+    if isinstance(value, pa.Table):
+        return numbers_in({"uri": value["uri"][0].as_py()})
     if isinstance(value, dict):
         return pq.read_table(value["uri"].removeprefix("file://"))["n"][0].as_py()
     return value
@@ -66,9 +65,9 @@ class History:
 
     def step(self):
         self.count += 1
-        self.run_id, self.task_id = self.random.choice(list(self.runs)), self.random.choice(TASKS)
-        self.run, self.ids = self.runs[self.run_id], {"run_id": self.run_id, "task_id": self.task_id}
-        self.task = self.site.task(**self.ids)
+        self.run_id = self.random.choice(list(self.runs))
+        self.run = self.runs[self.run_id]
+        self._turn_to(self.random.choice(TASKS))
         weights = {self.push: 2, self.stream: 4, self.share: 6, self.pass_uri: 2, self.clear: 4, self.sweep: 2}
         weights |= {self.killed_push: 1, self.delete_row: 1, self.delete_run: 0.3}
         self.random.choices(list(weights), list(weights.values()))[0]()
@@ -83,9 +82,12 @@ class History:
         self._store(*self._offloaded())
 
     def pass_uri(self):
+        """Another task keeps only the URI: in a dict, or in a table that is small or large."""
         table, number, files = self._offloaded()
         if not table.is_encrypted:
-            self._store({"uri": table.uri, "mean": math.nan}, number, files)
+            self._turn_to(self.random.choice(TASKS))
+            in_cells = [pa.table({"uri": [table.uri] * rows, "n": range(rows)}) for rows in (1, 20_000)]
+            self._store(self.random.choice([{"uri": table.uri, "mean": math.nan}, *in_cells]), number, files)
 
     def share(self):
         """Pull some rows, mostly those of the run's other tasks, and push their handles."""
@@ -103,8 +105,7 @@ class History:
         self.site.try_again(**self.ids)
         self.run.offloaded.pop(self.task_id, None)
         for key in KEYS:
-            if (row := self.run.rows.pop((self.task_id, key), None)) and metadata.BY_ATTEMPT:
-                self.run.history |= row.files
+            self.run.rows.pop((self.task_id, key), None)
 
     def delete_row(self):
         self.site.delete_rows(self.task, key := self.random.choice(KEYS))
@@ -120,13 +121,17 @@ class History:
         self.site.gc("--older-than", "0", "--force", "--only-writer")
         reachable = set()
         for run_id, run in self.runs.items():
-            reachable = reachable.union(run.history, *run.offloaded.values(), *(row.files for row in run.rows.values()))
+            reachable = reachable.union(*run.offloaded.values(), *(row.files for row in run.rows.values()))
             for at, row in run.rows.items():
                 assert numbers_in(fetch("sales", run_id, *at)) == row.value
         left = self.site.files()
         assert reachable <= left
         # The objects of one write go together.
         assert {file.name[:32] for file in left} <= {file.name[:32] for file in reachable}
+
+    def _turn_to(self, task_id):
+        self.task_id, self.ids = task_id, {"run_id": self.run_id, "task_id": task_id}
+        self.task = self.site.task(**self.ids)
 
     def _offloaded(self):
         table, files = self.site.offload(pa.table({"n": [self.count]}), try_number=self.task["try_number"], **self.ids)

@@ -5,6 +5,8 @@ import math
 import shutil
 from pathlib import Path
 
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -60,6 +62,53 @@ def test_a_uri_that_another_task_kept_outlives_its_try(site, beside):
     site.try_again()
     site.gc()
     assert site.files() == files | holder.files
+
+
+def among_others(uri, rows):
+    return [f"{number:x}" for number in range(rows)] + [uri]
+
+
+HOLDERS = {
+    "text": lambda uri, rows: pd.DataFrame({"n": range(rows + 1), "uri": among_others(uri, rows)}),
+    "category": lambda uri, rows: pd.Series(among_others(uri, rows), dtype="category"),
+    "index": lambda uri, rows: pd.DataFrame({"n": range(rows + 1)}, index=among_others(uri, rows)),
+    "object": lambda uri, rows: pd.DataFrame({"mixed": [*range(rows), {"sql": f"COPY FROM '{uri}'", 1: ()}]}),
+    "list": lambda uri, rows: {"table": pl.DataFrame({"uris": [[text] for text in among_others(uri, rows)]})},
+}
+
+
+@pytest.mark.parametrize("rows", [1, 50_000], ids=["in its row", "in Parquet"])
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_uri_in_a_tables_cell_outlives_its_try(site, holder, rows):
+    (table, files), _ = site.offload(TABLE), site.offload(TABLE)
+    pushed = site.push(HOLDERS[holder](table.uri, rows), task_id="forward")
+    site.try_again()
+    site.gc()
+    assert site.files() == files | pushed.files
+
+
+@pytest.mark.parametrize("encrypt", ["*.forward.*", "nothing.*"], ids=["encrypted", "plain"])
+@pytest.mark.parametrize("form", ["table", "file"])
+def test_a_uri_in_a_stored_table_or_a_manifest_outlives_its_try(site, configure, tmp_path, form, encrypt):
+    configure(encryption_keys=encryption_key(1), encrypt=encrypt)
+    (table, files), _ = site.offload(TABLE), site.offload(TABLE)
+    (tmp_path / "manifest.json").write_text(json.dumps({"entries": [{"url": table.uri}]}))
+    data = pa.table({"uri": [table.uri] * 100}) if form == "table" else tmp_path / "manifest.json"
+    holder, held = site.offload(data, task_id="forward")
+    pushed = site.push([holder, site.offload(TABLE, task_id="forward")[0]], task_id="forward")
+    before = site.files()
+    site.try_again()
+    assert site.gc()["deleted"]["objects"] == 1
+    assert files | held | pushed.files <= site.files() < before
+
+
+def test_a_table_that_cannot_be_searched_keeps_only_what_could_be_in_it(site):
+    (_, doubtful), _ = site.offload(TABLE), site.write()
+    damaged = site.push(pa.table({"text": among_others("", 50_000)}), task_id="forward")
+    damaged.root.write_bytes(b"")
+    site.try_again()
+    assert reasons(site) == {"in_use": 1, "unread_value": 1}
+    assert site.files() == doubtful | damaged.files
 
 
 @pytest.mark.parametrize("keys", ["", encryption_key(1)], ids=["plain", "encrypted"])
@@ -162,8 +211,8 @@ def test_in_format_1_a_table_is_kept_while_its_run_exists_and_the_rest_is_swept(
         each.touch()
         site.age([each], 31)
     site.try_again()
-    assert reasons(site) == {"unknown_try": 2, **({"in_use": 1} if metadata.BY_ATTEMPT else {})}
-    assert site.files() - {file} == doubtful
+    assert reasons(site) == {"unknown_try": 2}
+    assert site.files() == doubtful
 
     site.run(run_id="another")
     site.delete_run("run_1")

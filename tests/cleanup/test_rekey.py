@@ -5,8 +5,7 @@ import json
 import pytest
 
 from airflow_xcom_offload import EncryptionKeyError, fetch
-from airflow_xcom_offload.compat import xcom_tables
-from airflow_xcom_offload.compat.row_edits import Editor
+from airflow_xcom_offload.compat import row_edits, xcom_tables
 from airflow_xcom_offload.config.keyring import Keyring
 from tests.cleanup.test_gc_interrupted import after_call
 from tests.support import hooks, metadata
@@ -50,7 +49,7 @@ def test_every_row_of_every_table_moves_and_no_object_changes(site, configure):
 
     configure(encryption_keys=NEW)
     assert (fetch("sales", "run_1", "extract"), fetch("sales", "run_1", "extract", "small")) == (WITH_PARTS, "small é")
-    [archived] = [data for name in xcom_tables.archives() for data in xcom_tables.archived(name, ())]
+    [archived] = [row.data for name in xcom_tables.archives() for row in xcom_tables.archived(name, ())]
     assert hooks.pull(json.loads(archived)) == "archived"
     assert site.cli("verify", "--deep").code == 0
     assert {file: file.stat().st_mtime_ns for file in site.files()} == objects
@@ -66,7 +65,7 @@ def test_an_interruption_loses_nothing(site, configure, monkeypatch):
     for number in range(3):
         site.push(number, key=str(number))
     configure(encryption_keys=f"{NEW},{OLD}")
-    after_call(monkeypatch, Editor, "replace", interrupt)
+    after_call(monkeypatch, row_edits, "replace", interrupt)
     assert site.cli("rekey").code == 130
     assert rows_by_key(site, "verify") == {NEW_ID: 1, OLD_ID: 2}
     assert [fetch("sales", "run_1", "extract", str(number)) for number in range(3)] == [0, 1, 2]
@@ -75,16 +74,16 @@ def test_an_interruption_loses_nothing(site, configure, monkeypatch):
 
 @EVERY_DATABASE
 def test_a_value_that_a_task_pushes_meanwhile_is_not_replaced_by_the_one_before(site, configure, monkeypatch):
-    task, late, replace = site.push("before").task, site.write("after").row, Editor.replace
+    task, late, replace = site.push("before").task, site.write("after").row, row_edits.replace
 
     def push_then_replace(*arguments):
-        monkeypatch.setattr(Editor, "replace", replace)
+        monkeypatch.setattr(row_edits, "replace", replace)
         site.delete_rows(task)
         metadata.add_rows([(task, "return_value", late)])
         return replace(*arguments)
 
     configure(encryption_keys=f"{NEW},{OLD}")
-    monkeypatch.setattr(Editor, "replace", push_then_replace)
+    monkeypatch.setattr(row_edits, "replace", push_then_replace)
     assert site.cli("rekey").code == 0
     configure(encryption_keys=NEW)
     assert fetch("sales", "run_1", "extract") == "after"

@@ -1,19 +1,16 @@
 """``retention`` frees the objects of old runs, and their rows say so."""
 
 import json
-from datetime import timedelta
 
 import pyarrow as pa
 import pytest
 
 from airflow_xcom_offload import ExpiredError, MissingObjectError, fetch
 from airflow_xcom_offload.cleanup import sweep
-from airflow_xcom_offload.cleanup.by_runs import RunChecker
 from airflow_xcom_offload.compat import AIRFLOW_2, metrics
-from airflow_xcom_offload.compat.task_runs import RunsInDatabase
-from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.errors import StorageError
 from airflow_xcom_offload.stores.local import LocalStore
+from tests.cleanup.as_task import found
 from tests.cleanup.test_gc_interrupted import after_call
 from tests.support.site import LARGE, LONG_ID, WITH_PARTS, days_ago, on
 
@@ -24,9 +21,7 @@ def ended(site, run_id, days, *, state="success", dag_id="sales", value=LARGE, *
 
 
 def as_task():
-    found = sweep.Sweep(settings.current(), RunChecker(RunsInDatabase()), timedelta(days=7))
-    found.find()
-    found.delete()
+    found().delete()
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def rm(site, *arguments, code=0):
 
 def every_row():
     tables = [*xcom_tables.TABLES, *xcom_tables.archives()]
-    return b" ".join(data for name in tables for data in xcom_tables.archived(name, ()))
+    return b" ".join(row.data for name in tables for row in xcom_tables.archived(name, ()))
 
 
 @EVERY_DATABASE

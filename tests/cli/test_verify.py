@@ -62,14 +62,14 @@ def test_what_cannot_be_checked_is_neither_sound_nor_a_reason_to_clear(site, con
 
 
 def test_a_row_that_a_retry_removes_meanwhile_is_no_loss(site, monkeypatch):
-    pushed, check = site.push(), verify._Checker.check
+    pushed, check = site.push(), verify.Verification._check
 
     def check_after_retry(self, row):
         pushed.root.unlink()
         metadata.execute(metadata.table(metadata.XCOM_TABLE).delete())
         return check(self, row)
 
-    monkeypatch.setattr(verify._Checker, "check", check_after_retry)
+    monkeypatch.setattr(verify.Verification, "_check", check_after_retry)
     assert outcome(site) == (0, 0, 0, [])
 
 
