@@ -43,7 +43,6 @@ def table_uris(table: object, ignore: Collection[str] = ()) -> list[str]:
 
 
 def _for_engines(macro: str, table: object, ignore: Collection[str]) -> StoredTable:
-    from airflow_xcom_offload.pull.hand_off import require_native
     from airflow_xcom_offload.pull.stored_table import StoredTable
 
     if not isinstance(table, StoredTable) or not table.from_offload:
@@ -52,5 +51,5 @@ def _for_engines(macro: str, table: object, ignore: Collection[str]) -> StoredTa
             f"{macro}() needs a table written with offload(), and got a {type(table).__name__}. "
             "Return offload(table) from the upstream task, and pass ti.xcom_pull() of that task."
         )
-    require_native(table, ignore)
+    table.require_native(ignore)
     return table

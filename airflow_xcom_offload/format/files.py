@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class FileEntry(NamedTuple):
     offset: int
     size: int
     executable: bool
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
 
     @property
     def end(self) -> int:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.contract import BytesSource, Form, Handle, Source, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
@@ -12,9 +14,11 @@ from airflow_xcom_offload.format.objects import ObjectReader, StoredObject
 from airflow_xcom_offload.pull.stored_value import locate
 
 Self = TypeVar("Self")
+#: An object's URI, its record without the data key, and that key wrapped.
+_Address = tuple[str, StoredObject, str]
 
 #: For each form that is pulled as a handle: the module in this package, and its class.
-HANDLES = {
+_CLASSES = {
     "handle": ("stored_table", "StoredTable"),
     "file": ("stored_file", "StoredFile"),
     "folder": ("stored_folder", "StoredFolder"),
@@ -43,41 +47,31 @@ class StoredHandle(Handle):
     def __reduce__(self) -> tuple[Any, ...]:
         """A virtualenv task gets where the objects are. It needs its own settings, and keys, to read them."""
         stored = self.as_stored()
-        return _unpickled, (stored.form, list(map(_address_of, stored.sources)), stored.state, tuple(self._origin))
+        return _unpickled, (stored.form, list(map(_address_of, stored.sources)), stored.state, self._origin)
 
 
 def open_handle(stored: Stored, origin: Origin) -> StoredHandle:
-    module, name = HANDLES[stored.form]
+    module, name = _CLASSES[stored.form]
     handle: StoredHandle = getattr(import_module(f"{__package__}.{module}"), name)(stored, origin)
     return handle
-
-
-class _Address(NamedTuple):
-    uri: str
-    size: int
-    hash: str
-    ranged: bool
-    wrapped_key: str
 
 
 def _address_of(source: Source) -> _Address | bytes:
     if not isinstance(source, ObjectReader):
         return bytes(source.read(0, source.size))
-    stored = source.stored
-    wrapped_key = settings.current().encryption_keys.wrap(stored.data_key) if stored.data_key else ""
-    return _Address(source.uri, stored.size, stored.hash, stored.ranged, wrapped_key)
+    data_key = source.stored.data_key
+    wrapped_key = settings.current().encryption_keys.wrap(data_key) if data_key else ""
+    return source.uri, replace(source.stored, data_key=b""), wrapped_key
 
 
-def _unpickled(form: Form, addresses: list[_Address | bytes], state: Any, coordinates: tuple[Any, ...]) -> StoredHandle:
-    origin, current = Origin._make(coordinates), settings.current()
+def _unpickled(form: Form, addresses: list[_Address | bytes], state: Any, origin: Origin) -> StoredHandle:
+    current = settings.current()
 
-    def source_at(address: _Address | bytes) -> Source:
-        if isinstance(address, bytes):
-            return BytesSource(address)
-        location, key, _ = locate(address.uri, origin, current)
-        data_key = current.encryption_keys.unwrap(address.wrapped_key) if address.wrapped_key else b""
-        stored = StoredObject(key, address.size, address.hash, address.ranged, data_key)
-        return ObjectReader(current.store(location), stored, origin)
+    def source_at(uri: str, stored: StoredObject, wrapped_key: str) -> Source:
+        place = locate(uri, origin, current)
+        data_key = current.encryption_keys.unwrap(wrapped_key) if wrapped_key else b""
+        return ObjectReader(current.store(place.location), replace(stored, key=place.key, data_key=data_key), origin)
 
     with naming(origin):
-        return open_handle(Stored(form, list(map(source_at, addresses)), state), origin)
+        sources = [BytesSource(address) if isinstance(address, bytes) else source_at(*address) for address in addresses]
+        return open_handle(Stored(form, sources, state), origin)

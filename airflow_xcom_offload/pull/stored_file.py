@@ -48,7 +48,7 @@ class StoredFile(Downloadable):
         self._entry, [self._source] = entry_of(stored), stored.sources
         #: Where it is in the folder that it came from, with ``/``. For a file that was offloaded alone, its name.
         self.relative_path = self._entry.path
-        self.name = self.relative_path.rpartition("/")[2]
+        self.name = self._entry.name
         self.size, self.is_executable = self._entry.size, self._entry.executable
 
     @property

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import io
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from airflow_xcom_offload.codecs import registry
@@ -13,9 +12,9 @@ from airflow_xcom_offload.codecs.contract import BytesSource, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.format.objects import ObjectReader
-from airflow_xcom_offload.pull import hand_off
+from airflow_xcom_offload.parallel import cached
 from airflow_xcom_offload.pull.handles import StoredHandle
-from airflow_xcom_offload.pull.table_layout import Layout, even_ranges
+from airflow_xcom_offload.pull.table_layout import OWN_FILE, Layout, even_ranges
 from airflow_xcom_offload.text import format_size
 
 if TYPE_CHECKING:
@@ -29,27 +28,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Columns = Sequence[Any] | None
 
-_RELEASED_EVERY_BYTES = 4 * 1024 * 1024
 _NOT_A_FRAME = (
     "a StoredTable stays in the store, and is not a DataFrame. Call to_pandas() to load it, with columns= or filters= "
     "for a part, or iterate over batches()."
 )
-
-
-def _releasing_memory(batches: pyarrow.RecordBatchReader) -> Iterator[pyarrow.RecordBatch]:
-    """Arrow's pool would keep up to 80 MB of batches that were freed."""
-    import pyarrow as pa
-
-    from airflow_xcom_offload.codecs.tables.arrays import size_of
-
-    unreleased = 0
-    for batch in batches:
-        unreleased += size_of(batch)
-        yield batch
-        del batch
-        if unreleased > _RELEASED_EVERY_BYTES:
-            pa.default_memory_pool().release_unused()
-            unreleased = 0
 
 
 class StoredTable(StoredHandle):
@@ -68,9 +50,10 @@ class StoredTable(StoredHandle):
         self.from_offload = from_offload
         self._layout = None if stored.state is None else Layout.of(stored.state)
         self._shape = (self._layout.num_rows, self._layout.num_columns) if self._layout else shape
+        self._has_whole_files = not self._layout or all(piece.is_whole for piece in self._layout.pieces)
         self._is_embedded = not (from_offload or self._layout or isinstance(stored.sources[0], ObjectReader))
 
-    @cached_property
+    @cached
     def schema(self) -> pyarrow.Schema:
         """The Arrow schema. A pandas index that is not a range is among the columns."""
         from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
@@ -98,14 +81,24 @@ class StoredTable(StoredHandle):
     @property
     def uri(self) -> str | None:
         """The one Parquet file that holds exactly these rows. None for a small table that ``lazy()`` found."""
-        with naming(self._origin):
-            return hand_off.only_uri(self._stored) if isinstance(self._stored.sources[0], ObjectReader) else None
+        if not isinstance(self._stored.sources[0], ObjectReader):
+            return None
+        if len(uris := self.uris) > 1:
+            self._refuse(
+                f"is in {len(uris):,} files, so it has no single URI. Its uris, and the macro table_uris(), "
+                "list them all"
+            )
+        return uris[0]
 
     @property
     def uris(self) -> list[str]:
         """The Parquet files that together hold exactly these rows, in order, with no connection id."""
-        with naming(self._origin):
-            return hand_off.all_uris(self._stored)
+        uris = self._file_uris()
+        if not self._has_whole_files:
+            self._refuse("has only some of the rows of a file, as a partition does, and an engine would read them all")
+        if len(set(uris)) < len(uris):
+            self._refuse("has one file twice, and some engines would read it once")
+        return uris
 
     @property
     def non_native_columns(self) -> list[str]:
@@ -116,6 +109,15 @@ class StoredTable(StoredHandle):
         foreign = {*self._file.non_native_columns, *(names[position] for position in outdated_columns(self._file))}
         return [name for name in names if name in foreign]
 
+    def require_native(self, ignore: Collection[str]) -> None:
+        """Raise if other Parquet readers would misread a column that is not in ``ignore``."""
+        ignored = [ignore] if isinstance(ignore, str) else ignore
+        if foreign := [name for name in self.non_native_columns if name not in ignored]:
+            raise OffloadError(
+                f"Other engines cannot read the columns {foreign} of {self!r}: they are not native Parquet. "
+                f"Convert or drop them before offload(), or pass ignore={foreign}."
+            )
+
     def head(self, n: int = 5, *, columns: Columns = None, filters: Any = None) -> Any:
         """Return the first rows, as a table of the library that wrote them."""
         return self._run(lambda scan: scan.as_pushed(), columns, filters, limit=max(n, 0))
@@ -124,10 +126,7 @@ class StoredTable(StoredHandle):
         self, columns: Columns = None, filters: Any = None, *, batch_size: int | None = None
     ) -> pyarrow.RecordBatchReader:
         """Iterate over Arrow record batches in bounded memory. DuckDB and polars can also query the result."""
-        import pyarrow as pa
-
-        reader = self._run(lambda scan: scan.reader(batch_size), columns, filters)
-        return pa.RecordBatchReader.from_batches(reader.schema, _releasing_memory(reader))
+        return self._run(lambda scan: scan.reader(batch_size), columns, filters)
 
     def to_arrow(self, columns: Columns = None, filters: Any = None) -> pyarrow.Table:
         return self._run(lambda scan: scan.to_arrow(), columns, filters)
@@ -146,8 +145,8 @@ class StoredTable(StoredHandle):
         from airflow_xcom_offload.pull.to_spark import spark_frame
 
         with naming(self._origin):
-            hand_off.require_native(self, ignore)
-            return spark_frame(session, self._stored, self.schema, self.non_native_columns)
+            self.require_native(ignore)
+            return spark_frame(session, self._file_uris(), self._layout, self.schema, self.non_native_columns)
 
     def partitions(self, n: int) -> list[StoredTable]:
         """Return up to ``n`` tables of near-equal length that hold every row once, in order. Nothing is copied.
@@ -192,10 +191,10 @@ class StoredTable(StoredHandle):
 
     def __repr__(self) -> str:
         # Airflow prints arguments and results, which must not start a download.
-        sources, pieces = self._stored.sources, self._layout.pieces if self._layout else []
+        sources = self._stored.sources
         summary = self.summary if self._shape and not self.is_encrypted else "StoredTable"
         size = format_size(sum(source.size for source in sources))
-        share = "" if all(piece.is_whole for piece in pieces) else "part of "
+        share = "" if self._has_whole_files else "part of "
         files = f" in {len(sources):,} files" if len(sources) > 1 else ""
         return f"<{summary}, {share}{size}{files}, from task {self._origin.task_id[:40]!r}>"
 
@@ -209,14 +208,15 @@ class StoredTable(StoredHandle):
     def as_stored(self) -> Stored:
         return self._in_parquet if self._is_embedded else self._stored
 
-    @cached_property
+    @cached
     def _in_parquet(self) -> Stored:
+        from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
         from airflow_xcom_offload.codecs.tables.state import TableState
 
-        TableState.of(self._file).write_parquet(sink := io.BytesIO(), for_engines=True)
+        TableState.of(upgraded(self._file)).write_parquet(sink := io.BytesIO(), for_engines=True)
         return Stored("handle", [BytesSource(sink.getvalue())])
 
-    @cached_property
+    @cached
     def _file(self) -> TableFile:
         from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
         from airflow_xcom_offload.pull.table_files import open_stored
@@ -226,6 +226,15 @@ class StoredTable(StoredHandle):
                 source = self._stored.sources[0]
                 return EmbeddedTable(source.read(0, source.size))
             return open_stored(self._stored)
+
+    def _file_uris(self) -> list[str]:
+        uris = [source.uri_for_others() for source in self._stored.sources if isinstance(source, ObjectReader)]
+        return uris or self._refuse("is so small that it was kept inside its value, and has no file")
+
+    def _refuse(self, problem: str) -> NoReturn:
+        """An engine reads the files by itself, so they must hold exactly the table's rows."""
+        with naming(self._origin):
+            raise OffloadError(f"the table {problem}. {OWN_FILE}")
 
     def _run(self, action: Callable[[Scan], T], columns: Columns, filters: Any, limit: int | None = None) -> T:
         from airflow_xcom_offload.codecs.tables.scan import Scan

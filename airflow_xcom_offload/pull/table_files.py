@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import cast
 
@@ -75,6 +75,7 @@ class PiecedTable(TableFile):
         self.first_row = layout.first_row
         self.group_rows = [rows for piece in layout.pieces for rows in piece.group_rows]
         self._first_groups = [0, *accumulate(len(piece.group_rows) for piece in layout.pieces)]
+        self._threads = min(sources[0].concurrency, FILES_AHEAD)
         first = self._file(0)
         self.header, self.schema = first.header, first.schema
         self.stored_schema, self.for_engines, self.format = first.stored_schema, first.for_engines, first.format
@@ -125,10 +126,6 @@ class PiecedTable(TableFile):
             pieces.append(replace(piece, group_rows=group_rows, start=start, is_whole=is_whole and piece.is_whole))
             sources.append(self.sources[number])
         return replace(self.layout, pieces=pieces, first_row=self.first_row + rows.start).stored_in(sources)
-
-    @cached_property
-    def _threads(self) -> int:
-        return min(self.sources[0].concurrency, FILES_AHEAD)
 
     def _file(self, number: int) -> TableFile:
         return self._opener(self.sources[number], self.layout.pieces[number].from_spark)

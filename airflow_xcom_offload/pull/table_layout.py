@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Source, Stored
 
+OWN_FILE = "Call offload(table) in a task to get the same rows in one file of their own."
 #: An edge between partitions moves by up to this share of one, to spare both a row group.
 _EDGE_SLACK = 0.1
 

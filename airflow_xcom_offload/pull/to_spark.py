@@ -9,10 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.errors import OffloadError
-from airflow_xcom_offload.pull.hand_off import OWN_FILE, uri_of
-from airflow_xcom_offload.pull.table_layout import Layout
+from airflow_xcom_offload.pull.table_layout import OWN_FILE, Layout
 
 _HADOOP_SCHEMES = {"s3": "s3a", "abfs": "abfss"}
 #: From this release, Spark tells where each row stood in its file.
@@ -23,8 +21,10 @@ _NAIVE_TIMESTAMPS_SINCE = (3, 4)
 _DURATION_UNITS = {"s": "1", "ms": "0.001", "us": "0.000001", "ns": "0.000001"}
 
 
-def spark_frame(session: Any, stored: Stored, schema: pa.Schema, left_out: Collection[str]) -> Any:
-    frame = _read_pieces(session, stored)
+def spark_frame(
+    session: Any, uris: list[str], layout: Layout | None, schema: pa.Schema, left_out: Collection[str]
+) -> Any:
+    frame = _read_pieces(session, uris, layout) if layout else read_files(session, uris)
     # A pandas index that only numbers the rows comes last, and is not in the file.
     kept = [(name, field) for name, field in zip(frame.columns, schema, strict=False) if field.name not in left_out]
     quoted = [("`" + name.replace("`", "``") + "`", field.type) for name, field in kept]
@@ -43,13 +43,10 @@ def _as_written(session: Any, column: str, type_: pa.DataType) -> str:
     return column
 
 
-def _read_pieces(session: Any, stored: Stored) -> Any:
-    uris = list(map(uri_of, stored.sources))
-    if stored.state is None:
-        return read_files(session, uris)
+def _read_pieces(session: Any, uris: list[str], layout: Layout) -> Any:
     whole: dict[str, None] = {}
     frames = []
-    for uri, piece in zip(uris, Layout.of(stored.state).pieces, strict=True):
+    for uri, piece in zip(uris, layout.pieces, strict=True):
         if not piece.is_whole:
             frames.append(_read_rows(session, uri, piece.rows))
         elif uri in whole:

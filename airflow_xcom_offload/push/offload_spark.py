@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import struct
 from collections.abc import Iterator
@@ -30,10 +31,6 @@ _TIMESTAMP_TYPE = "spark.sql.parquet.outputTimestampType"
 # The outer transform names the bytes, which Spark would otherwise copy for every block.
 _BLOCK_HASHES = f"""transform(array(content), bytes ->
     transform(sequence(1, cast(length as int), {BLOCK}), start -> xxhash64(substring(bytes, start, {BLOCK}))))[0]"""
-
-
-def is_spark_frame(value: object) -> bool:
-    return any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pyspark.") for kind in type(value).__mro__)
 
 
 def offload_spark(frame: Any, schema: Any, destination: Destination) -> Stored:
@@ -112,7 +109,7 @@ def _hashed(session: Any, files: list[Entry], destination: Destination) -> list[
     hashes = dict(contents.selectExpr("substring_index(path, '/', -1)", _BLOCK_HASHES).collect())
 
     def recorded(file: Entry) -> ObjectReader:
-        found = hashes[file.key.rpartition("/")[2]]
+        found = hashes[posixpath.basename(file.key)]
         store.put(sums_key(file.key), sums := struct.pack(f">{len(found)}q", *found))
         stored = StoredObject(file.key, file.size, SPARK_HASH + object_hash(sums), ranged=True)
         return ObjectReader(store, stored, destination.origin)

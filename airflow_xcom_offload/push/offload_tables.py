@@ -21,39 +21,38 @@ from airflow_xcom_offload.pull.stored_table import StoredTable
 from airflow_xcom_offload.pull.table_files import open_stored
 from airflow_xcom_offload.push.destination import Destination
 from airflow_xcom_offload.push.join_tables import join_tables
-from airflow_xcom_offload.push.offload_spark import is_spark_frame, offload_spark
 
 
 def offload_table(data: Any, schema: Any, destination: Destination) -> StoredTable:
-    if is_spark_frame(data):
-        table = StoredTable(offload_spark(data, schema, destination), destination.origin)
-    else:
-        table = _TableWriter(destination, schema).table_of(data)
-    sources = table.as_stored().sources
-    if written := [source for source in sources if isinstance(source, ObjectReader) and destination.wrote(source)]:
-        destination.log_offload(table.summary, written)
+    writer = _TableWriter(destination, schema)
+    table = writer.table_of(data)
+    sources = [source for source in table.as_stored().sources if isinstance(source, ObjectReader)]
+    own = {source.uri: source for source in sources if destination.wrote(source)}
+    if on_the_way := [source for source in writer.written if source.uri not in own]:
+        destination.discard(on_the_way)
+    if own:
+        destination.log_offload(table.summary, list(own.values()))
     return table
 
 
 class _TableWriter:
     def __init__(self, destination: Destination, schema: Any) -> None:
         self._destination, self._schema = destination, schema
-        self._written: list[ObjectReader] = []
+        self.written: list[ObjectReader] = []
 
     def table_of(self, data: Any) -> StoredTable:
+        if _is_spark_frame(data):
+            from airflow_xcom_offload.push.offload_spark import offload_spark
+
+            return StoredTable(offload_spark(data, self._schema, self._destination), self._destination.origin)
         if isinstance(data, StoredTable):
-            table = self._in_one_file(self._as_declared(data))
-        elif (state := frame_state(data)) is None:
-            table = self._from_items(chunks_in(data))
-        elif self._schema is None:
-            shape = state.num_rows, len(state.schema) - len(state.header.index_columns)
-            table = self._handle(self._write_file(partial(state.write_parquet, for_engines=True)), shape)
-        else:
-            table = self._from_chunks(iter([data]))
-        kept = {source.uri for source in table.as_stored().sources if isinstance(source, ObjectReader)}
-        if on_the_way := [source for source in self._written if source.uri not in kept]:
-            self._destination.discard(on_the_way)
-        return table
+            return self._in_one_file(self._as_declared(data))
+        if (state := frame_state(data)) is None:
+            return self._from_items(chunks_in(data))
+        if self._schema is not None:
+            return self._from_chunks(iter([data]))
+        shape = state.num_rows, len(state.schema) - len(state.header.index_columns)
+        return self._handle(self._write_file(partial(state.write_parquet, for_engines=True)), shape)
 
     def _from_items(self, items: Iterator[Any]) -> StoredTable:
         """Stored tables are joined. Any chunks between them become a stored table first."""
@@ -89,11 +88,15 @@ class _TableWriter:
         return self._from_chunks(_chunks_of(file))
 
     def _write_file(self, fill: Callable[[Sink], object]) -> ObjectReader:
-        self._written.append(self._destination.add("handle", fill, is_stream=True).result())
-        return self._written[-1].reopened()
+        self.written.append(self._destination.add("handle", fill, is_stream=True).result())
+        return self.written[-1].reopened()
 
     def _handle(self, source: Source, shape: tuple[int, int]) -> StoredTable:
         return StoredTable(Stored("handle", [source]), self._destination.origin, shape=shape)
+
+
+def _is_spark_frame(value: object) -> bool:
+    return any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pyspark.") for kind in type(value).__mro__)
 
 
 def _has_schema(file: TableFile, schema: Any) -> bool:

@@ -201,4 +201,4 @@ def test_without_summaries_airflow_logs_and_records_the_value(home, runs, settin
 def test_handles_cross_into_another_python_and_back(home, runs):
     assert_succeeded(runs["crossing"])
     assert home.rows("crossing")["check", "return_value", -1].startswith(f"file://{home.path}/own/")
-    assert len(list((home.path / "own").iterdir())) == 1, "both processes write under one installation id"
+    assert len(list((home.path / "own").iterdir())) == 1, "all processes write under one installation id"

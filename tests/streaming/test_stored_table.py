@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import threading
 
 import duckdb
 import numpy as np
@@ -19,8 +20,13 @@ from airflow_xcom_offload import (
     lazy,
     offload,
 )
+from airflow_xcom_offload.codecs.contract import BytesSource, Stored
+from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.macros import table_uri
+from airflow_xcom_offload.parallel import in_background
+from airflow_xcom_offload.pull import table_files
 from airflow_xcom_offload.push import offloading
+from tests.codecs.tables.test_golden import FOLDER as GOLDEN
 from tests.support.compare import assert_same
 from tests.support.hooks import count_downloads, files_in, pull, purge, push, round_trip
 
@@ -270,6 +276,35 @@ def test_length_columns_and_shape_are_the_frames(frame):
 def test_use_as_a_frame_points_to_to_pandas(use):
     with pytest.raises((TypeError, AttributeError), match=r"not a DataFrame\. Call to_pandas\(\)"):
         use(offload(orders()))
+
+
+def test_read_that_hangs_holds_up_no_other_table(monkeypatch):
+    stuck, other = round_trip([offload(orders()), offload(orders())])
+    entered, released, open_stored = threading.Event(), threading.Event(), table_files.open_stored
+
+    def hang_once(stored):
+        if not entered.is_set():
+            entered.set()
+            released.wait()
+        return open_stored(stored)
+
+    monkeypatch.setattr(table_files, "open_stored", hang_once)
+    hanging = in_background(lambda: stuck.schema)
+    try:
+        assert entered.wait(30)
+        schema = in_background(lambda: other.schema).result(30)
+    finally:
+        released.set()
+    assert hanging.result(30) == schema
+
+
+def test_small_table_of_format_1_keeps_its_natural_forms_when_it_is_passed_on():
+    data = (GOLDEN / "unlike-pandas2.embedded").read_bytes()
+    table = StoredTable(Stored("handle", [BytesSource(data)]), Origin("", "", "", ""), from_offload=False)
+    expected = table.to_arrow()
+    assert pa.types.is_decimal(expected["price"].type)
+    for passed_on in (round_trip(table), offload(table), offload(table.partitions(2))):
+        assert passed_on.to_arrow().to_pydict() == expected.to_pydict()
 
 
 def test_printing_and_truth_download_nothing(monkeypatch):

@@ -1,5 +1,6 @@
-"""Handles cross into and out of a task in another Python, and a shell command gets a file's local path."""
+"""Handles cross into and out of tasks in other Pythons, and a shell command gets a file's local path."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,8 @@ try:
 except ImportError:
     from airflow.decorators import dag, task
     from airflow.operators.bash import BashOperator
+
+from airflow_xcom_offload.compat import AIRFLOW_2
 
 
 @dag(schedule=None)
@@ -24,7 +27,6 @@ def crossing():
             (file := Path(folder, "note.txt")).write_text("hello")
             return {"table": offload(pa.table({"id": [1, 2]})), "file": offload(file), "folder": offload(Path(folder))}
 
-    @task.external_python(python=sys.executable)
     def elsewhere(given):
         from airflow_xcom_offload import offload
 
@@ -38,7 +40,12 @@ def crossing():
         return given["made_there"].uri
 
     handles = produce()
-    check(elsewhere(handles))
+    returned = task.external_python(python=sys.executable)(elsewhere)(handles)
+    if not AIRFLOW_2:  # Airflow 2 needs the package virtualenv for this.
+        # The new environment borrows this one's packages, so that nothing is installed.
+        options = {"system_site_packages": False, "env_vars": {"PYTHONPATH": os.pathsep.join(sys.path)}}
+        returned = task.virtualenv(task_id="in_virtualenv", **options)(elsewhere)(returned)
+    check(returned)
     handles >> BashOperator(
         task_id="shell",
         bash_command='grep -q hello "$FILE" && echo "$FILE"',

@@ -172,21 +172,18 @@ _COMPARABLE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_b
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the same values in a type that Arrow's functions take."""
-    type_ = column.type
+    return pa.chunked_array(list(map(_plain, chunks_of(column))))
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    type_ = array.type
     if isinstance(type_, pa.BaseExtensionType):
-        return plain(pa.chunked_array([chunk.storage for chunk in column.chunks], type_.storage_type))
+        return _plain(array.storage)
     if pa.types.is_run_end_encoded(type_):
-        return plain(pc.run_end_decode(column))
+        return _plain(pc.run_end_decode(array))
     if pa.types.is_dictionary(type_):
-        values = [plain(pa.chunked_array([chunk.dictionary])).take(chunk.indices) for chunk in chunks_of(column)]
-        return pa.chunked_array([chunk for part in values for chunk in chunks_of(part)])
-    if type_ in _COMPARABLE:
-        return pa.chunked_array([_cast(chunk, _COMPARABLE[type_]) for chunk in chunks_of(column)])
-    return column
-
-
-def _cast(array: pa.Array, type_: pa.DataType) -> pa.Array:
+        return _plain(array.dictionary).take(array.indices)
     try:
-        return array.cast(type_)
+        return array.cast(_COMPARABLE[type_]) if type_ in _COMPARABLE else array
     except pa.ArrowNotImplementedError:  # pyarrow casts views from release 18.
-        return pa.array(array.to_pylist(), type_)
+        return pa.array(array.to_pylist(), _COMPARABLE[type_])
