@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from airflow_xcom_offload import macros, viewer
@@ -12,6 +14,7 @@ from airflow_xcom_offload.compat.plugins import HAS_TABS, AirflowPlugin, hookimp
 from airflow_xcom_offload.compat.rows import configured_backend
 from airflow_xcom_offload.compat.task import running
 from airflow_xcom_offload.compat.task.lineage import summaries_for_lineage
+from airflow_xcom_offload.errors import OffloadError
 
 #: A hook that runs around those of all other listeners.
 _Wrapper = Generator[None, Any, Any]
@@ -52,6 +55,7 @@ class Listener:
             from airflow_xcom_offload.cleanup.start_up import prepare_clean_up
 
             prepare_clean_up()
+            _import_for_tasks()
 
     @hookimpl(trylast=True)  # type: ignore[untyped-decorator]
     def before_stopping(self) -> None:
@@ -62,11 +66,29 @@ class Listener:
             metrics.flush()
 
 
+def _is_our_backend() -> bool:
+    return any(
+        kind.__module__ == "airflow_xcom_offload.backend" for kind in getattr(configured_backend(), "__mro__", ())
+    )
+
+
 def _task_of(task_instance: Any) -> Any:
     """None with another backend, and where a server reports a change of state."""
-    ancestors = getattr(configured_backend(), "__mro__", ())
-    is_ours = any(kind.__module__ == "airflow_xcom_offload.backend" for kind in ancestors)
-    return getattr(task_instance, "task", None) if is_ours else None
+    return getattr(task_instance, "task", None) if _is_our_backend() else None
+
+
+def _import_for_tasks() -> None:
+    """LocalExecutor forks each task from the scheduler, so no task has to import what is imported here."""
+    from airflow_xcom_offload.config import default_folder, settings
+    from airflow_xcom_offload.stores import store_class
+
+    # A bad setting or a missing library is for the task to report.
+    with suppress(OffloadError):
+        if _is_our_backend() and not default_folder.why_tasks_are_remote():
+            for side in ("push", "pull"):
+                import_module(f"airflow_xcom_offload.{side}.own_row")
+            for location in settings.current().locations:
+                store_class(location)
 
 
 def _ending(task_instance: Any, *, succeeded: bool) -> _Wrapper:

@@ -158,6 +158,25 @@ def test_import_and_small_values_load_no_heavy_library_and_touch_no_store():
     assert "circular" not in done.stdout + done.stderr
 
 
+ONE_VALUE = """
+import sys
+from types import SimpleNamespace
+from airflow_xcom_offload import OffloadXCom
+row = OffloadXCom.serialize_value(["text"] * int(sys.argv[1]), key="k", task_id="t", dag_id="d", run_id="r")
+OffloadXCom.deserialize_value(SimpleNamespace(value=row))
+print(*(name.removeprefix("airflow_xcom_offload.") for name in sys.modules))
+"""
+
+
+@pytest.mark.parametrize(
+    ("length", "expected"), [(1, set()), (100_000, {"push.own_row", "pull.own_row", "stores.local"})]
+)
+def test_a_value_loads_only_the_code_that_it_needs(folder, length, expected):
+    loaded = subprocess.check_output([sys.executable, "-c", ONE_VALUE, str(length)], text=True).split()
+    watched = {"push.own_row", "pull.own_row", "stores.local", "codecs.tables", "pull.handles"}
+    assert watched.intersection(loaded) == expected
+
+
 @pytest.mark.skipif(not AIRFLOW_2, reason="only Airflow 2 stores bytes")
 class TestAirflow2:
     @staticmethod

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from airflow_xcom_offload import SettingsError, lazy, offload
-from airflow_xcom_offload.compat import outputs
+from airflow_xcom_offload.compat.task import outputs
 from airflow_xcom_offload.format.keys import Attempt, Write
 from tests.support.compare import assert_same
 from tests.support.hooks import files_in, pull, push, round_trip

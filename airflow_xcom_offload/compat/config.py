@@ -67,7 +67,7 @@ class Watcher:
         # The public lookup raises and catches a KeyError for each variable that is not set.
         encoded = getattr(os.environ, "_data", None)
         found = map(encoded.get, self._encoded) if type(encoded) is dict else map(os.environ.get, self._variables)
-        return [*found, *_section_in_file(conf, self._section), *(_in_file(conf, *other) for other in self._others)]
+        return [*found, *_section_in_file(conf, self._section), *[_in_file(conf, *other) for other in self._others]]
 
 
 def options_in_config_file() -> Iterator[tuple[str, str]]:

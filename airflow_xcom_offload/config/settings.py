@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.conversions import EXACT, Rules
@@ -34,55 +34,85 @@ _FOR_EVER = ("none", "never", "forever", "for ever")
 _TRUE, _FALSE = ("true", "t", "1", "yes", "on"), ("false", "f", "0", "no", "off")
 
 
+def _location(text: object) -> Location:
+    if not isinstance(text, str):
+        raise ValueError("a location must be text, such as s3://bucket/prefix.")
+    location = Location.parse(text)
+    if len(json.dumps(location.url)) > MAX_LOCATION_LENGTH:
+        raise ValueError(
+            f"the location is longer than {MAX_LOCATION_LENGTH} characters, counting 6 for each that is not ASCII. "
+            "Shorten it."
+        )
+    return location
+
+
+def _some_patterns(text: str) -> Patterns:
+    if not (patterns := Patterns(text)):
+        raise ValueError("it holds no pattern. Write dag.task.key, or '*' for every value.")
+    return patterns
+
+
+def _object(text: str) -> dict[str, Any]:
+    # The text is left out of these messages: it may hold a secret.
+    advice = 'Write a JSON object with double quotes, such as {"name": "value"}.'
+    try:
+        parsed = json.loads(text or "{}")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON ({error.msg}, at character {error.pos + 1}). {advice}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"it is not a JSON object. {advice}")
+    return parsed
+
+
+def _ages(text: str) -> dict[str, timedelta | None]:
+    ages = _object(text) if text.startswith("{") else {"*": text} if text else {}
+    return {
+        pattern.strip(): None if str(age).strip().lower() in _FOR_EVER else parse_duration(str(age))
+        for pattern, age in ages.items()
+    }
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise ValueError(f"{text!r} is neither True nor False.")
+    return text.lower() in _TRUE
+
+
+class _Option(Generic[T]):
+    """The option that the attribute is named after."""
+
+    def __init__(self, parse: Callable[[str], T]) -> None:
+        self._parse = parse
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, settings: Settings, owner: type | None = None) -> T:
+        name, option = self._name, OPTIONS[self._name]
+        read = config.get_sensitive if option.sensitive else config.get
+        try:
+            value = vars(settings)[name] = self._parse(read(SECTION, name) or option.default)
+        except configparser.Error:
+            raise SettingsError(f"[{SECTION}] {name} cannot be used: in airflow.cfg, write each % as %%.") from None
+        except (ValueError, SettingsError) as error:
+            raise SettingsError(f"[{SECTION}] {name} cannot be used: {error}") from None
+        return value
+
+
 class Settings:
-    @cached_property
-    def threshold(self) -> int:
-        return _option("threshold", parse_size)
-
-    @cached_property
-    def path(self) -> Location | None:
-        return _option("path", lambda text: _location(text) if text else None)
-
-    @cached_property
-    def previous_paths(self) -> list[Location]:
-        return _option("previous_paths", lambda text: [_location(item) for item in split_items(text)])
-
-    @cached_property
-    def dag_paths(self) -> dict[str, Location]:
-        return _option("dag_paths", lambda text: {dag.strip(): _location(url) for dag, url in _object(text).items()})
-
-    @cached_property
-    def storage_options(self) -> dict[str, Any]:
-        return _option("storage_options", _object)
-
-    @cached_property
-    def keep_inline(self) -> Patterns:
-        return _option("keep_inline", Patterns)
-
-    @cached_property
-    def keep_key_types(self) -> bool:
-        return _option("keep_key_types", _boolean)
-
-    @cached_property
-    def summarize_in_logs(self) -> bool:
-        return _option("summarize_in_logs", _boolean)
-
-    @cached_property
-    def codecs(self) -> list[str]:
-        return _option("codecs", split_items)
-
-    @cached_property
-    def encryption_keys(self) -> Keyring:
-        return _option("encryption_keys", Keyring)
-
-    @cached_property
-    def encrypt(self) -> Patterns:
-        return _option("encrypt", _some_patterns)
-
-    @cached_property
-    def retention(self) -> dict[str, timedelta | None]:
-        """From DAG id pattern to age; None keeps for ever."""
-        return _option("retention", _ages)
+    threshold = _Option(parse_size)
+    path = _Option(lambda text: _location(text) if text else None)
+    previous_paths = _Option(lambda text: [_location(item) for item in split_items(text)])
+    dag_paths = _Option(lambda text: {dag.strip(): _location(url) for dag, url in _object(text).items()})
+    storage_options = _Option(_object)
+    keep_inline = _Option(Patterns)
+    keep_key_types = _Option(_boolean)
+    summarize_in_logs = _Option(_boolean)
+    codecs = _Option(split_items)
+    encryption_keys = _Option(Keyring)
+    encrypt = _Option(_some_patterns)
+    #: From DAG id pattern to age; None keeps for ever.
+    retention = _Option(_ages)
 
     def retention_for(self, dag_id: str) -> timedelta | None:
         return next((age for pattern, age in self.retention.items() if fnmatchcase(dag_id, pattern)), None)
@@ -130,7 +160,7 @@ class Settings:
 _watcher = config.Watcher(
     SECTION,
     [name + suffix for name, option in OPTIONS.items() for suffix in (config.SOURCES if option.sensitive else [""])],
-    [_COMMON_IO_PATH, _PICKLING, ("core", "executor")],
+    [_COMMON_IO_PATH, ("core", "executor"), *([_PICKLING] if AIRFLOW_2 else [])],
 )
 _latest: tuple[list[Any], Settings] = ([], Settings())
 
@@ -142,57 +172,3 @@ def current() -> Settings:
         latest = _latest = snapshot, Settings()
         registry.forget_users_codecs()
     return latest[1]
-
-
-def _option(name: str, parse: Callable[[str], T]) -> T:
-    try:
-        read = config.get_sensitive if OPTIONS[name].sensitive else config.get
-        return parse(read(SECTION, name) or OPTIONS[name].default)
-    except configparser.Error:
-        raise SettingsError(f"[{SECTION}] {name} cannot be used: in airflow.cfg, write each % as %%.") from None
-    except (ValueError, SettingsError) as error:
-        raise SettingsError(f"[{SECTION}] {name} cannot be used: {error}") from None
-
-
-def _location(text: object) -> Location:
-    if not isinstance(text, str):
-        raise ValueError("a location must be text, such as s3://bucket/prefix.")
-    location = Location.parse(text)
-    if len(json.dumps(location.url)) > MAX_LOCATION_LENGTH:
-        raise ValueError(
-            f"the location is longer than {MAX_LOCATION_LENGTH} characters, counting 6 for each that is not ASCII. "
-            "Shorten it."
-        )
-    return location
-
-
-def _some_patterns(text: str) -> Patterns:
-    if not (patterns := Patterns(text)):
-        raise ValueError("it holds no pattern. Write dag.task.key, or '*' for every value.")
-    return patterns
-
-
-def _object(text: str) -> dict[str, Any]:
-    # The text is left out of these messages: it may hold a secret.
-    advice = 'Write a JSON object with double quotes, such as {"name": "value"}.'
-    try:
-        parsed = json.loads(text or "{}")
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not JSON ({error.msg}, at character {error.pos + 1}). {advice}") from None
-    if not isinstance(parsed, dict):
-        raise ValueError(f"it is not a JSON object. {advice}")
-    return parsed
-
-
-def _ages(text: str) -> dict[str, timedelta | None]:
-    ages = _object(text) if text.startswith("{") else {"*": text} if text else {}
-    return {
-        pattern.strip(): None if str(age).strip().lower() in _FOR_EVER else parse_duration(str(age))
-        for pattern, age in ages.items()
-    }
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in _TRUE + _FALSE:
-        raise ValueError(f"{text!r} is neither True nor False.")
-    return text.lower() in _TRUE

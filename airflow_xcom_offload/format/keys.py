@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 import xxhash
@@ -18,13 +19,12 @@ _UNSAFE = re.compile(rb"[^A-Za-z0-9._-]|\A\.|\.\Z")
 _FOLDER = r"[A-Za-z0-9_~-][A-Za-z0-9._~-]{0,254}"
 INSTALLATION = re.compile(f"[0-9a-f]{{16}}|{UNCLAIMED}")
 _OUR_FOLDER = rf"(?:{INSTALLATION.pattern})(?:/{_FOLDER}){{0,3}}(?:/[0-9a-f]{{32}}.*)?"
-_KEY = re.compile(
-    rf"({INSTALLATION.pattern})/({_FOLDER})/({_FOLDER})/({_FOLDER})/([0-9a-f]{{32}})(?:"
+_KEY = (
+    rf"(?a)({INSTALLATION.pattern})/({_FOLDER})/({_FOLDER})/({_FOLDER})/([0-9a-f]{{32}})(?:"
     r"(?P<format_1>\.parquet|\.msgpack\.zst|/\d+\.(?:parquet|bin))(?:\.sums)?"
     r"|(?:-t(?P<try_number>\d{1,9})(?:m(?P<map_index>\d{1,9}))?)?"
     r"-(?:\d+\.(?:parquet|msgpack\.zst|bin|enc|sums)|files(?:/[\w.-]*[\w-])+)"
-    r")(?:\.tmp)?",
-    re.ASCII,
+    r")(?:\.tmp)?"
 )
 
 
@@ -57,7 +57,7 @@ class Write(NamedTuple):
     @classmethod
     def of_key(cls, key: str) -> Write | None:
         """Return the write that an object belongs to, or None if its name is not one that we write."""
-        if (match := _KEY.fullmatch(key)) is None:
+        if (match := re.fullmatch(_KEY, key)) is None:
             return None
         installation, dag, run, task, write_id, format_1, try_number, map_index = match.groups()
         attempt = Attempt(int(try_number), int(map_index) if map_index else None) if try_number else None
@@ -73,6 +73,9 @@ class Write(NamedTuple):
 
     def key(self, number: int, suffix: str) -> str:
         return f"{self._stem}-{number}{suffix}"
+
+    def has(self, key: str) -> bool:
+        return key.startswith(f"{self._stem}-")
 
     @property
     def engine_folder(self) -> str:
@@ -115,6 +118,11 @@ def location_in(uri: str) -> str:
     return re.sub(rf"(.*)/(?:{INSTALLATION.pattern})(?:/[^/]+){{3}}/[0-9a-f]{{32}}.*", r"\1", uri)
 
 
+def key_in(uri: str) -> str:
+    """What follows the location in an object's URI."""
+    return uri.removeprefix(f"{location_in(uri)}/")
+
+
 def folders_of(dag_id: str, run_id: str, task_id: str) -> tuple[str, str, str]:
     return _folder(dag_id, _MAX_ID), _folder(run_id, _MAX_ID), _folder(task_id, _MAX_TASK_ID)
 
@@ -129,6 +137,7 @@ def is_our_folder(folder: str) -> bool:
     return re.fullmatch(_OUR_FOLDER, folder) is not None
 
 
+@lru_cache(maxsize=1024)
 def readable(folder: str) -> str:
     """Return the id that a folder stands for; one that was cut ends with an ellipsis."""
     kept, cut, _ = folder.partition(_CUT)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from airflow_xcom_offload.codecs.contract import Handle
-from airflow_xcom_offload.compat import mapping, metrics
+from airflow_xcom_offload.compat import metrics
 from airflow_xcom_offload.compat.origin import naming
-from airflow_xcom_offload.compat.task import rendering
+from airflow_xcom_offload.compat.task import mapping, rendering
 from airflow_xcom_offload.compat.task.stand_ins import Pulled
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.format import reference

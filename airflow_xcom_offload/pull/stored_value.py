@@ -13,7 +13,7 @@ from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.config.settings import Settings, current
 from airflow_xcom_offload.errors import DamagedDataError, InvalidRowError
 from airflow_xcom_offload.format.expiry import Expiry
-from airflow_xcom_offload.format.keys import Write, location_in
+from airflow_xcom_offload.format.keys import Write, key_in, location_in
 from airflow_xcom_offload.format.objects import ObjectReader, StoredObject
 from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.stores.base import Store
@@ -34,8 +34,7 @@ class Grant(Struct, frozen=True):
 
 
 def _key_in(uri: str, origin: Origin) -> tuple[str, Write]:
-    key = uri.removeprefix(f"{location_in(uri)}/")
-    if (write := Write.of_key(key)) is None:
+    if (write := Write.of_key(key := key_in(uri))) is None:
         raise InvalidRowError(f"its row points at {uri!r}, which is not a name that we write; {origin.remedy}.")
     return key, write
 
@@ -44,7 +43,7 @@ def locate(uri: str, origin: Origin, settings: Settings) -> Place:
     """Find an object. The location, and so the connection, comes from the settings."""
     key, write = _key_in(uri, origin)
     # Two DAGs may reach one folder through different connections, so the DAG's own comes first.
-    own = settings.location_for(write.run_ids[0] if write.run_ids else origin.dag_id)
+    own = settings.location_for(ids[0] if (ids := write.run_ids) else origin.dag_id)
     for location in (own, *settings.locations):
         if location is not None and location.key_of(uri) == key:
             return Place(location, key, write)
@@ -78,10 +77,11 @@ class StoredValue:
         if isinstance(row, Inline):
             self.root = BytesSource(row.bundle(data_key))
             return
-        key, write = _key_in(row.uri, row.origin)
-        store = (
-            access.store if isinstance(access, Grant) else access.store(locate(row.uri, row.origin, access).location)
-        )
+        if isinstance(access, Grant):
+            store, (key, write) = access.store, _key_in(row.uri, row.origin)
+        else:
+            location, key, write = locate(row.uri, row.origin, access)
+            store = access.store(location)
         stored = StoredObject(key, row.size, row.hash, row.ranged, data_key)
         self.root = reader = ObjectReader(store, stored, row.origin)
         self.form = "column" if row.column and row.form == "table" else row.form

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from airflow_xcom_offload.format import keys
 from airflow_xcom_offload.format.keys import Attempt, Write
 from airflow_xcom_offload.format.objects import ONE_REQUEST, ObjectReader, ObjectWriter, StoredObject
 from airflow_xcom_offload.format.summary import type_alone
-from airflow_xcom_offload.parallel import Workers, clean_up
+from airflow_xcom_offload.parallel import Workers, cached, clean_up
 from airflow_xcom_offload.stores.base import Store
 from airflow_xcom_offload.stores.location import Location
 from airflow_xcom_offload.text import format_size
@@ -57,11 +57,11 @@ class Destination:
         self._failure: BaseException | None = None
         self._started = time.perf_counter()
 
-    @cached_property
+    @cached
     def store(self) -> Store:
         return self.settings.store(self.location)
 
-    @cached_property
+    @cached
     def write(self) -> Write:
         origin = self.origin
         return Write.new(installation.current_id(), origin.dag_id, origin.run_id, origin.task_id, self._attempt)
@@ -99,7 +99,7 @@ class Destination:
         return self.commit(writer, _STREAMS_RANGED_FROM)
 
     def wrote(self, source: ObjectReader) -> bool:
-        return Write.of_key(source.stored.key) == self.write
+        return self.write.has(source.stored.key)
 
     def discard(self, sources: Iterable[ObjectReader]) -> None:
         """Delete objects that this write made on its way, and that nothing has named."""

@@ -14,7 +14,7 @@ import msgspec
 from airflow_xcom_offload.codecs import conversions
 from airflow_xcom_offload.codecs.classes import Envelope, Instance
 from airflow_xcom_offload.codecs.conversions import COLLECTIONS, Rules
-from airflow_xcom_offload.codecs.values.plain import MAX_ELEMENTS, Field, OverBudget, plain_fields
+from airflow_xcom_offload.codecs.values.plain import MAX_ELEMENTS, SCALARS, Field, OverBudget, plain_fields
 from airflow_xcom_offload.compat import envelopes
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -69,6 +69,9 @@ def _most_bytes_as_sent(compact: bytes, elements: int) -> int:
 
 def _count_if_plain(value: Any, rules: Rules, limit: float) -> int:
     """The fast path. Return how many elements the value has if it is plain JSON with safe numbers, or else 0."""
+    if type(value) in SCALARS:
+        _Walk(limit).row(value, rules, 0)
+        return 1
     try:
         # An element takes at least two bytes.
         fields = plain_fields([value], rules, min(limit / 2, MAX_ELEMENTS)) or []

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.conversions import Rules
-from airflow_xcom_offload.compat.outputs import result_being_pushed
 from airflow_xcom_offload.compat.rows import RETURN_KEY
+from airflow_xcom_offload.compat.task.outputs import result_being_pushed
 
 
 class Output(Struct, frozen=True):

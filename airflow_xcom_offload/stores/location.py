@@ -21,7 +21,6 @@ _EXAMPLES = "such as s3://conn_id@bucket/prefix or /shared/xcom"
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _URL = r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)"
 _HOST = r"(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 # A password may itself hold slashes, so whatever follows a colon in the first part counts as one, unless it is a port.
 _PASSWORD = r"[^/:\[]*:(?!\d{1,5}(/|$))"
 
@@ -32,7 +31,11 @@ def scheme_of(spelling: str) -> str:
 
 def is_key(key: str) -> bool:
     """Whether ``key`` names something below a location, and in one way only."""
-    return not _UNPRINTABLE.search(key) and "\\" not in key and {"", ".", ".."}.isdisjoint(key.split("/"))
+    return not _has_controls(key) and "\\" not in key and {"", ".", ".."}.isdisjoint(key.split("/"))
+
+
+def _has_controls(text: str) -> bool:
+    return not text.isprintable() and re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text) is not None
 
 
 class Location(Struct, frozen=True):
@@ -52,7 +55,7 @@ class Location(Struct, frozen=True):
             text = text[1:-1].strip()
         if not text:
             raise SettingsError(f"The location is empty. Give a URL or a folder, {_EXAMPLES}.")
-        if _UNPRINTABLE.search(text):
+        if _has_controls(text):
             raise SettingsError("The location holds a line break or another unprintable character. Remove it.")
         if url := re.fullmatch(_URL, text):
             scheme, rest = scheme_of(url[1]), url[2]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from airflow_xcom_offload.format.objects.blocks import ONE_REQUEST, Encryptor, Hasher, StoredObject
 from airflow_xcom_offload.format.objects.progress import Progress
+from airflow_xcom_offload.parallel import in_background
 from airflow_xcom_offload.stores.base import Buffer, Store
 
 #: A large buffer is handed on in slices, so that hashing overlaps with sending and progress is seen.
@@ -38,13 +41,14 @@ class ObjectWriter:
         for piece in self._blocks.finish():
             self._upload.write(piece)
         stored, sums = self._blocks.described(self._key, self.size, self.size > ranged_from)
-        if stored.sums:
-            sums_key, _ = stored.sums
-            self._store.put(sums_key, sums)
-            self.written.append(sums_key)
         if stored.ranged:  # A large upload may have been completed even if its answer is lost.
-            self.written.append(self._key)
-        self._upload.commit()
+            self.written = list(stored.sizes)
+        beside = in_background(partial(self._store.put, stored.sums[0], sums)) if stored.sums else None
+        try:
+            self._upload.commit()
+        finally:
+            if beside:
+                beside.result()
         self._is_committed, self.written = True, list(stored.sizes)
         return stored
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from types import FrameType
+
+from airflow_xcom_offload.compat.task.frames import callers, module_of
 
 #: By module and function: the variable that is set once the task has returned.
 _PUSHERS = {
@@ -18,12 +19,9 @@ def result_being_pushed() -> FrameType | None:
 
     No task code runs during that call, so an object that it pushes twice cannot have changed.
     """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        if variable := _PUSHERS.get((module, frame.f_code.co_name)):
+    for frame in callers():
+        if variable := _PUSHERS.get((module_of(frame), frame.f_code.co_name)):
             return frame if variable in frame.f_locals else None
-        if not module.startswith(_TRUSTED):
-            return None
-        frame = frame.f_back
+        if not module_of(frame).startswith(_TRUSTED):
+            break
     return None
