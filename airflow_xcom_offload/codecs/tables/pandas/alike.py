@@ -39,6 +39,7 @@ _DEEPEST = 3
 _MOST_KEYS = 100
 _TEXT_CHECKED_AT_ONCE = 1024 * 1024
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
+#: The task's own context may round.
 _UNROUNDED = Context(prec=38, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0)
 _UUID_DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
 

@@ -128,8 +128,10 @@ def _zoned(array: Any) -> Encoded:
 
 
 def _read_zoned(zoned: described.Zoned, rows: int) -> Reader:
-    zone = unpack_zone(zoned.zone)
-    return reader(zoned.dtype, rows).then(lambda utc: as_index(utc).tz_localize("UTC").tz_convert(zone).array)
+    unit, _ = np.datetime_data(zoned.dtype)
+    dtype = pd.DatetimeTZDtype(unit, unpack_zone(zoned.zone))
+    # pandas takes integers as instants, where ``tz_localize`` would copy them.
+    return reader(zoned.dtype, rows).then(lambda utc: pd.DatetimeIndex(utc.view("i8"), dtype=dtype, copy=False).array)
 
 
 def _intervals(array: Any) -> Encoded:
@@ -193,7 +195,11 @@ def coded_reader(coded: described.Level | described.Category) -> Reader:
         codes = np.concatenate([_codes(piece.indices) for piece in pieces])
         if coded.packed is not None:
             return codes, unpack(coded.packed)
-        return codes, as_index(reader(coded.values, len(dictionary)).read(dictionary).finish())
+        known = as_index(reader(coded.values, len(dictionary)).read(dictionary).finish())
+        if pa.types.is_floating(dictionary.type) and not known.is_unique:  # To Arrow, two chunks' 0.0 and -0.0 differ.
+            merged, known = known.factorize()
+            codes = np.where(codes < 0, -1, merged[codes])
+        return codes, known
 
     return collecting(join)
 

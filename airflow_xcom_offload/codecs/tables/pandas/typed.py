@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.tables.arrays import from_bools, from_numpy
 from airflow_xcom_offload.codecs.tables.shorthand import digits_of
 from airflow_xcom_offload.codecs.values.plain import kinds_in
 
@@ -56,7 +57,7 @@ class TypedCells:
         """Where each kind of missing value is, for those that occur."""
         gaps = {kind: self.where(kind) for kind in MISSING_NAMES if kind in self.kinds}
         if (floats := gaps.get(float)) is not None:
-            floats[floats.copy()] = np.isnan(self.only(floats))
+            floats[floats.copy()] = np.isnan(np.fromiter(self.only(floats), float))
         return {kind: mask for kind, mask in gaps.items() if mask.any()}
 
     @cached_property
@@ -80,7 +81,7 @@ def distinct(objects: Objects) -> tuple[Objects, NDArray[np.intp]]:
 
 def spread(array: pa.Array, mask: Mask) -> pa.Array:
     """Put the values at the places where ``mask`` is true, and nulls between them."""
-    return array if len(array) == len(mask) else array.take(pa.array(np.cumsum(mask) - 1, mask=~mask))
+    return array if len(array) == len(mask) else array.take(from_numpy(np.cumsum(mask) - 1, from_bools(mask)))
 
 
 def _ids(objects: Objects) -> NDArray[np.intp]:
