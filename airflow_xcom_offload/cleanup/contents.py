@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -10,12 +11,14 @@ from airflow_xcom_offload.codecs.contract import Buffer
 from airflow_xcom_offload.compat.origin import naming
 from airflow_xcom_offload.errors import DamagedDataError, ExpiredError
 from airflow_xcom_offload.format.keys import Write
-from airflow_xcom_offload.format.objects import ONE_REQUEST, ObjectReader
+from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.pull.stored_value import StoredValue
 
 THREADS = 8
 _ID_FROM_OFFLOAD = re.compile(rb"/([0-9a-f]{32})-t\d")
+#: Of one file, or one column of a table. Otherwise a run that was cleared would be downloaded whole.
+_MOST_SEARCHED = 8 * 1024 * 1024
 _PARQUET_END = b"PAR1"
 
 Row = Reference | Inline
@@ -44,7 +47,7 @@ def _texts_of(value: StoredValue) -> Iterator[Buffer]:
         objects = objects[1:]
     # A reader keeps what it has read, and a value may have thousands.
     for reader in map(ObjectReader.reopened, objects):
-        if reader.size <= ONE_REQUEST:
+        if reader.size <= _MOST_SEARCHED:
             yield reader.read(0, reader.size)
         # An encrypted object's name does not tell its form.
         if reader.read(max(reader.size - len(_PARQUET_END), 0), reader.size) == _PARQUET_END:
@@ -52,15 +55,20 @@ def _texts_of(value: StoredValue) -> Iterator[Buffer]:
 
 
 def _texts_in_table(reader: ObjectReader) -> Iterator[Buffer]:
-    """Columns of numbers and times are not downloaded."""
+    """A run has few objects, so a column of their URIs is small in the store, however many rows it has."""
     import pyarrow as pa
 
     from airflow_xcom_offload.codecs.tables.arrays import to_ipc
     from airflow_xcom_offload.codecs.tables.parquet.foreign import ForeignTable
+    from airflow_xcom_offload.codecs.tables.parquet.ranges import Tail
 
     try:
-        table = ForeignTable(reader)
-        columns = [position for position, field in enumerate(table.schema) if not pa.types.is_primitive(field.type)]
-        yield from (memoryview(to_ipc(group)) for group in table.row_groups(columns))
+        footer, sizes = Tail(reader).open_footer(), Counter[str]()
+        for group in map(footer.metadata.row_group, range(footer.metadata.num_row_groups)):
+            for leaf, (name, *_) in enumerate(footer.column_paths):
+                if group.column(leaf).physical_type == "BYTE_ARRAY":
+                    sizes[name] += group.column(leaf).total_compressed_size
+        if columns := [name for name, size in sizes.items() if size <= _MOST_SEARCHED]:
+            yield from (memoryview(to_ipc(rows)) for rows in ForeignTable(reader).row_groups(columns))
     except (pa.ArrowException, OSError) as error:
         raise DamagedDataError(f"{reader.uri} cannot be searched for URIs ({error}).") from None

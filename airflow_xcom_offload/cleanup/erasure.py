@@ -11,7 +11,7 @@ import msgspec
 
 from airflow_xcom_offload.cleanup import contents
 from airflow_xcom_offload.cleanup.deletions import Deletions
-from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, grouped, is_own, take_inventory, tally
+from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, is_own, take_inventory, tally
 from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, key_in, write_at
 from airflow_xcom_offload.cleanup.tally import Track
 from airflow_xcom_offload.compat import row_edits, runs, xcom_tables
@@ -63,8 +63,7 @@ class Erasure:
         for stored in of_runs:
             if scope.has(stored.write):
                 (self.writes if is_ours(stored.write.installation) else self.foreign).append(stored)
-        for location in {stored.location for stored in self.writes}:
-            self.deletions.ask_about(location)
+        self.deletions.ask_about(self.writes)
         named = self._follow(self._find_rows())
         going = set(self.writes)
         self.left = [stored for stored in of_runs if stored.write.id in named and stored not in going]
@@ -84,9 +83,7 @@ class Erasure:
         def why(stored: StoredWrite) -> Expiry:
             return msgspec.structs.replace(expiry, bundles=frozenset(self._broken[stored.write.run_folder]))
 
-        for writes in grouped(self.writes, lambda stored: stored.location.url).values():
-            self.deletions.explain(writes[0].location, writes, why)
-            self.deletions.delete(writes[0].location, writes)
+        self.deletions.delete(self.writes, why)
 
     def _find_rows(self) -> list[tuple[Origin, Reference]]:
         """Note the rows to erase, and return those of any task in the same runs that name objects."""

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ from airflow_xcom_offload.format.keys import UNCLAIMED, Write, caseless, folders
 from airflow_xcom_offload.stores.base import Entry
 from airflow_xcom_offload.stores.location import Location
 
+Key = TypeVar("Key")
 Kind = Literal["data", "temporary", "record"]
 
 _folders_of = lru_cache(folders_of)
@@ -97,7 +98,7 @@ def run_name(dag_id: str, run_id: str) -> str:
     return caseless(dag, run)
 
 
-def grouped(writes: Iterable[StoredWrite], by: Callable[[StoredWrite], str]) -> dict[str, list[StoredWrite]]:
+def grouped(writes: Iterable[StoredWrite], by: Callable[[StoredWrite], Key]) -> dict[Key, list[StoredWrite]]:
     groups = defaultdict(list)
     for stored in writes:
         groups[by(stored)].append(stored)

@@ -58,8 +58,7 @@ class Report:
         totals = {
             "orphaned": tally(self.orphans),
             "expired": tally(self.expired),
-            "deleted": self.deletions.deleted,
-            "keeps_deleted_objects": self.deletions.keeps_deleted,
+            **self.deletions.summary(),
             "empty_folders_removed": self.empty_folders,
             "kept": {reason.name.lower(): held for reason, held in self.kept.items()},
             "ignored": self.ignored,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from itertools import groupby, islice
+from itertools import islice
 from typing import Protocol
 
-from airflow_xcom_offload.cleanup.deletions import Deletions
+from airflow_xcom_offload.cleanup.deletions import Deletions, Why
 from airflow_xcom_offload.cleanup.inventory import (
     StoredWrite,
     distinct_locations,
@@ -25,8 +25,8 @@ from airflow_xcom_offload.compat.variables import VariablesUnavailable
 from airflow_xcom_offload.config import addresses
 from airflow_xcom_offload.config.durations import format_duration
 from airflow_xcom_offload.config.settings import Settings
+from airflow_xcom_offload.format.expiry import Expiry
 from airflow_xcom_offload.format.keys import Write, is_our_folder
-from airflow_xcom_offload.stores.location import Location
 
 FIRST_BATCH = 1000
 
@@ -68,6 +68,8 @@ class Sweep:
         # Taken before the listing, so that whatever is written from now on is too young.
         self._cutoff = time.time() - older_than.total_seconds()
         self._unused_records: list[StoredWrite] = []
+        #: For each run that has expired.
+        self._dag_of: dict[str, str] = {}
         self.report = Report(Deletions(settings))
 
     def find(self) -> None:
@@ -97,14 +99,13 @@ class Sweep:
         self._unused_records = _in_order(record for record in unused if self._chosen(record.write))
         if (orphans or expired or self._unused_records) and not self._only_writer:
             report.signs = self._signs(swept, needed, in_use, others.keys())
-        for location in {stored.location for stored in (*orphans, *expired)}:
-            report.deletions.ask_about(location)
+        report.deletions.ask_about([*orphans, *expired])
 
     def delete(self) -> None:
         if self.report.signs:
             return
-        self._in_batches(self.report.orphans + self._unused_records, "Deleting orphans", self._confirm_orphans)
-        self._in_batches(self.report.expired, "Deleting expired values", self._confirm_expiry)
+        self._in_batches(self.report.orphans + self._unused_records, "Deleting orphans", self._checker.check_again)
+        self._in_batches(self.report.expired, "Deleting expired values", self._not_expired, self._why_expired)
         for location in distinct_locations(self._settings):
             self.report.empty_folders += self._settings.store(location).remove_empty_folders(
                 self._cutoff, lambda folder: is_our_folder(folder) and self._should_sweep(folder.partition("/")[0])
@@ -120,7 +121,9 @@ class Sweep:
     def _expired(self, swept: list[StoredWrite], needed: Needed) -> set[StoredWrite]:
         if not self._retention.is_set:
             return set()
-        dag_of = self._checker.expired_runs(list(filter(self._retention.may_apply_to, swept)), self._retention)
+        dag_of = self._dag_of = self._checker.expired_runs(
+            list(filter(self._retention.may_apply_to, swept)), self._retention
+        )
         # A late write that no row here names may be another database's, so it waits like any orphan.
         return {
             stored
@@ -145,36 +148,27 @@ class Sweep:
         )
 
     def _in_batches(
-        self, writes: list[StoredWrite], what: str, confirm: Callable[[Location, list[StoredWrite]], list[StoredWrite]]
+        self, writes: list[StoredWrite], what: str, check: Callable[[list[StoredWrite]], Needed], why: Why | None = None
     ) -> None:
-        size = FIRST_BATCH
-        of_location: Iterator[StoredWrite]
-        for location, of_location in groupby(self._track(writes, what, len(writes)), lambda stored: stored.location):
-            while batch := list(islice(of_location, size)):
-                started = time.monotonic()
-                confirmed = confirm(location, batch)
-                checked = time.monotonic()
-                self.report.deletions.delete(location, confirmed)
-                # A check can read a whole run's rows. Repeating a slow one for small batches would take quadratic time.
-                if checked - started > time.monotonic() - checked:
-                    size *= 2
+        """Each batch is checked again just before it goes."""
+        size, left = FIRST_BATCH, iter(self._track(writes, what, len(writes)))
+        while batch := list(islice(left, size)):
+            started = time.monotonic()
+            needed = check(batch)
+            checked = time.monotonic()
+            for stored, reason in needed.items():
+                self.report.kept[reason].add(stored.entries)
+            self.report.deletions.delete([stored for stored in batch if stored not in needed], why)
+            # A check can read a whole run's rows. Repeating a slow one for small batches would take quadratic time.
+            if checked - started > time.monotonic() - checked:
+                size *= 2
 
-    def _confirm_orphans(self, location: Location, batch: list[StoredWrite]) -> list[StoredWrite]:
-        needed = self._checker.check_again(batch)
-        for stored, reason in needed.items():
-            self.report.kept[reason].add(stored.entries)
-        return [stored for stored in batch if stored not in needed]
+    def _not_expired(self, batch: list[StoredWrite]) -> Needed:
+        expired = self._checker.expired_runs(batch, self._retention)
+        return {stored: Kept.UNFINISHED_RUN for stored in batch if stored.run not in expired}
 
-    def _confirm_expiry(self, location: Location, batch: list[StoredWrite]) -> list[StoredWrite]:
-        dag_of = self._checker.expired_runs(batch, self._retention)
-        confirmed = []
-        for stored in batch:
-            if stored.run in dag_of:
-                confirmed.append(stored)
-            else:
-                self.report.kept[Kept.UNFINISHED_RUN].add(stored.entries)
-        self.report.deletions.explain(location, confirmed, lambda stored: self._retention.expiry(dag_of[stored.run]))
-        return confirmed
+    def _why_expired(self, stored: StoredWrite) -> Expiry:
+        return self._retention.expiry(self._dag_of[stored.run])
 
 
 def _in_order(writes: Iterable[StoredWrite]) -> list[StoredWrite]:

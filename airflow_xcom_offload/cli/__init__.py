@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from gc import freeze
 from importlib import import_module
 from typing import NoReturn, TextIO
 
 from airflow_xcom_offload import __version__
-from airflow_xcom_offload.cli.command import Exit, UsageError
-from airflow_xcom_offload.cli.definition import COMMANDS, DESCRIPTION
+from airflow_xcom_offload.cli.definition import COMMANDS, DESCRIPTION, Exit, UsageError
 
 
 def main() -> NoReturn:
@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), result.fileno())
         code = Exit.READER_LEFT
+    # On its way out, Python would search all of Airflow's objects for cycles, which takes a third of a second.
+    freeze()
     sys.exit(code)
 
 

@@ -1,4 +1,4 @@
-"""The commands and their arguments, for both ``airflow-xcom-offload`` and ``airflow xcom-offload``.
+"""The commands, their arguments and exit codes, for both ``airflow-xcom-offload`` and ``airflow xcom-offload``.
 
 Every ``airflow`` call imports this, so it must stay light. Each command is run by the module of its name.
 """
@@ -8,15 +8,32 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from datetime import timedelta
+from enum import IntEnum
 from typing import Any, NamedTuple
 
-from airflow_xcom_offload.cli.command import TABLE_LINES
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.config.durations import DEFAULT_AGE, SAFE_AGE, parse_duration
 
 DESCRIPTION = "Inspect, verify and clean up offloaded XComs."
+#: Tables end after this many lines, unless --all is given.
+TABLE_LINES = 100
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
+
+
+class Exit(IntEnum):
+    OK = 0
+    #: The command ran, and found a failed check, a loss, another writer or an object that it could not delete.
+    PROBLEMS = 1
+    USAGE = 2
+    #: The command could not do its work.
+    STOPPED = 3
+    INTERRUPTED = 130
+    READER_LEFT = 141
+
+
+class UsageError(Exception):
+    """Arguments that turn out to be wrong once the value has been opened."""
 
 
 class Command(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import airflow_xcom_offload
 from airflow_xcom_offload.cleanup.deletions import about_kept_versions
 from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.misspellings import misspellings
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.codecs import registry

@@ -10,7 +10,7 @@ from functools import cache
 
 from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, other_installations, take_inventory, tally
 from airflow_xcom_offload.cleanup.tally import Tally
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.output import Output, Rows
 from airflow_xcom_offload.compat import database
 from airflow_xcom_offload.config import settings

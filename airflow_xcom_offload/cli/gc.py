@@ -9,7 +9,7 @@ from airflow_xcom_offload.cleanup.by_rows import RowChecker
 from airflow_xcom_offload.cleanup.inventory import OtherInstallation, StoredWrite, distinct_locations, tally
 from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS, Kept, Report
 from airflow_xcom_offload.cleanup.sweep import Sweep
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.du import chosen_by, print_usage
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.compat import config, database
@@ -62,7 +62,6 @@ def _as_json(report: Report, checker: RowChecker, args: Namespace) -> dict[str, 
         ],
         "archive_tables": checker.archives,
         "unreadable_rows": checker.mentions.unreadable_rows,
-        "failures": [{"uri": uri, "reason": reason} for uri, reason in report.deletions.failures.items()],
         "unread_values": list(checker.unread_values.values()),
         "orphans": map(_described, report.orphans),
         "expired_values": map(_described, report.expired),

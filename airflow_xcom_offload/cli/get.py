@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_xcom_offload.cli.command import Exit, UsageError
-from airflow_xcom_offload.cli.definition import wanted_xcom
+from airflow_xcom_offload.cli.definition import Exit, UsageError, wanted_xcom
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.errors import OffloadError, TargetExistsError
 from airflow_xcom_offload.inspection.exports import export

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.compat import database, xcom_tables
 from airflow_xcom_offload.compat.xcom_tables import XComRow

@@ -12,7 +12,7 @@ from typing import Any, TextIO, TypeVar
 import msgspec
 from rich.cells import cell_len
 
-from airflow_xcom_offload.cli.command import TABLE_LINES
+from airflow_xcom_offload.cli.definition import TABLE_LINES
 from airflow_xcom_offload.text import printable
 
 T = TypeVar("T")

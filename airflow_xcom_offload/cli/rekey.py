@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import Counter
+from typing import Any
 
 from airflow_xcom_offload.cleanup.rekey import Rekeying
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import audit, database
 from airflow_xcom_offload.config import settings
@@ -29,39 +30,35 @@ def run(args: Namespace, out: Output) -> Exit:
         out.complain(f"Stopped after {counted(rekeying.rewritten, 'row')}. Keep every key, and run rekey again.")
         raise
     behind = rekeying.rows_by_key.total() - rekeying.rows_by_key[keyring.ids[0]]
+    keys = described_keys(keyring, rekeying.rows_by_key)
     if out.is_json:
         failures = [{"xcom": which, "reason": why} for which, why in rekeying.failures]
-        keys = described_keys(keyring, rekeying.rows_by_key)
         out.json({"rewritten": rekeying.rewritten, "left": behind, "keys": keys, "failures": failures})
     else:
         out.section("Not rewritten:", ["XCOM", "REASON"], rekeying.failures)
-        print_keys(out, keyring, rekeying.rows_by_key, is_complete=not rekeying.failures)
+        print_keys(out, keys, is_complete=not rekeying.failures)
         out.line(_outcome(rekeying, behind, args.dry_run))
     return Exit.PROBLEMS if rekeying.failures or (behind and not args.dry_run) else Exit.OK
 
 
-def described_keys(keyring: Keyring, rows_by_key: Counter[str]) -> list[dict[str, object]]:
-    ids = _key_ids(keyring, rows_by_key)
+def described_keys(keyring: Keyring, rows_by_key: Counter[str]) -> list[dict[str, Any]]:
+    ids = dict.fromkeys([*keyring.ids, *sorted(rows_by_key)])
     return [{"id": key_id, "rows": rows_by_key[key_id], "configured": key_id in keyring.ids} for key_id in ids]
 
 
-def print_keys(out: Output, keyring: Keyring, rows_by_key: Counter[str], *, is_complete: bool) -> None:
+def print_keys(out: Output, keys: list[dict[str, Any]], *, is_complete: bool) -> None:
     """Only a count of every row can show that a key is not needed."""
 
-    def standing(key_id: str) -> str:
-        if key_id not in keyring.ids:
+    def standing(number: int, key: dict[str, Any]) -> str:
+        if not key["configured"]:
             return "needed, but not in [xcom_offload] encryption_keys here"
-        if key_id == keyring.ids[0]:
+        if number == 1:
             return "key 1, which encrypts new values"
         unused = "no longer needed" if is_complete else "other rows may need it"
-        return f"key {keyring.ids.index(key_id) + 1}, {'still needed' if rows_by_key[key_id] else unused}"
+        return f"key {number}, {'still needed' if key['rows'] else unused}"
 
-    rows = ([key_id, f"{rows_by_key[key_id]:,}", standing(key_id)] for key_id in _key_ids(keyring, rows_by_key))
+    rows = ([key["id"], f"{key['rows']:,}", standing(number, key)] for number, key in enumerate(keys, 1))
     out.section("Encryption keys:", ["KEY ID", "ROWS", "STATE"], rows, numbers=(1,))
-
-
-def _key_ids(keyring: Keyring, rows_by_key: Counter[str]) -> list[str]:
-    return [*keyring.ids, *sorted(rows_by_key.keys() - keyring.ids)]
 
 
 def _outcome(rekeying: Rekeying, behind: int, dry_run: bool) -> str:

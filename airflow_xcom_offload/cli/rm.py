@@ -10,7 +10,7 @@ from typing import Any
 from airflow_xcom_offload.cleanup.erasure import Erasure
 from airflow_xcom_offload.cleanup.inventory import Scope, other_installations, tally
 from airflow_xcom_offload.cleanup.report import ABOUT_SIGNS
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.du import print_usage
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import audit, database, runs
@@ -67,7 +67,7 @@ def _as_json(erasure: Erasure, scope: Scope) -> dict[str, Any]:
     return {
         **scope._asdict(),
         "found": tally(erasure.writes),
-        "deleted": erasure.deletions.deleted,
+        **erasure.deletions.summary(),
         "erased_rows": erasure.erased_rows,
         "ordinary_rows": erasure.ordinary_rows,
         "unfinished_runs": erasure.unfinished_runs,
@@ -75,8 +75,6 @@ def _as_json(erasure: Erasure, scope: Scope) -> dict[str, Any]:
         "left": [uri for stored in erasure.left for uri in stored.uris],
         "out_of_reach": [{**origin._asdict(), "reason": why} for origin, why in erasure.out_of_reach.items()],
         "other_installations": {other.id: other.holds for other in other_installations(erasure.foreign).values()},
-        "keeps_deleted_objects": erasure.deletions.keeps_deleted,
-        "failures": [{"uri": uri, "reason": reason} for uri, reason in erasure.deletions.failures.items()],
         "rows": ({**origin._asdict(), "table": row.table} for row, origin in erasure.rows),
         "uris": (uri for stored in erasure.writes for uri in stored.uris),
     }

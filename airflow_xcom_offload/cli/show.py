@@ -6,8 +6,7 @@ import shlex
 import sys
 from argparse import Namespace
 
-from airflow_xcom_offload.cli.command import Exit, UsageError
-from airflow_xcom_offload.cli.definition import wanted_xcom
+from airflow_xcom_offload.cli.definition import Exit, UsageError, wanted_xcom
 from airflow_xcom_offload.cli.output import Output, minute, moment
 from airflow_xcom_offload.format.reference import Reference
 from airflow_xcom_offload.inspection.outlines import preview

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from airflow_xcom_offload.cleanup.mentions import MARKS
 from airflow_xcom_offload.cleanup.verify import Problem, Verification
-from airflow_xcom_offload.cli.command import Exit
+from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.cli.rekey import described_keys, print_keys
 from airflow_xcom_offload.compat import database, runs, xcom_tables
@@ -20,8 +20,9 @@ from airflow_xcom_offload.text import counted
 
 @database.as_server()
 def run(args: Namespace, out: Output) -> Exit:
-    keyring, found = settings.current().encryption_keys, Verification(settings.current(), deep=args.deep)
+    found = Verification(settings.current(), deep=args.deep)
     found.run(_rows(args), out.track)
+    keys = described_keys(settings.current().encryption_keys, found.rows_by_key)
     lost = [problem for problem in found.problems if problem.lost]
     unchecked = [problem for problem in found.problems if not problem.lost]
     to_clear = sorted({problem.origin._replace(key="") for problem in lost})
@@ -32,7 +33,7 @@ def run(args: Namespace, out: Output) -> Exit:
                 "rows": found.rows,
                 "sound": found.sound,
                 "expired": found.expired,
-                "keys": described_keys(keyring, found.rows_by_key),
+                "keys": keys,
                 "lost": [{**problem.origin._asdict(), "reason": problem.reason} for problem in lost],
                 "unchecked": [{**problem.origin._asdict(), "reason": problem.reason} for problem in unchecked],
                 "tasks_to_clear": [{k: v for k, v in task._asdict().items() if k != "key"} for task in to_clear],
@@ -41,7 +42,7 @@ def run(args: Namespace, out: Output) -> Exit:
     else:
         for title, problems in (("Lost or damaged:", lost), ("Could not be checked:", unchecked)):
             out.section(title, ["DAG", "RUN", "TASK", "KEY", "PROBLEM"], map(_cells, problems))
-        print_keys(out, keyring, found.rows_by_key, is_complete=args.dag_id is None and not unchecked)
+        print_keys(out, keys, is_complete=args.dag_id is None and not unchecked)
         tasks = ([at.dag_id, at.run_id, at.task] for at in to_clear)
         out.section("Restore the objects, or clear these tasks to write them again:", ["DAG", "RUN", "TASK"], tasks)
         out.line(_outcome(found, len(lost), args))

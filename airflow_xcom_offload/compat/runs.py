@@ -75,9 +75,8 @@ def dag_ids() -> list[str]:
     return sorted({dag_id for (dag_id,) in database.stream(*queries)})
 
 
-def all_ids() -> Iterator[RunId]:
-    run = run_table()
-    return ((dag_id, run_id) for dag_id, run_id in database.stream(sa.select(run.c.dag_id, run.c.run_id)))
+def all_ids() -> set[RunId]:
+    return ids_in(run_table(), sa.true())
 
 
 def has(dag_id: str | None = None, run_id: str | None = None, task_id: str | None = None) -> bool:

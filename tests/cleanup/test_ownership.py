@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -100,6 +101,18 @@ def test_a_uri_in_a_stored_table_or_a_manifest_outlives_its_try(site, configure,
     site.try_again()
     assert site.gc()["deleted"]["objects"] == 1
     assert files | held | pushed.files <= site.files() < before
+
+
+def test_a_large_table_is_searched_without_its_large_columns(site, monkeypatch):
+    table, files = site.offload(TABLE)
+    blobs = [os.urandom(10_000) for _ in range(4000)]
+    pushed = site.push(pa.table({"blob": blobs, "source": [table.uri] * len(blobs)}), task_id="forward")
+    site.try_again()
+    sizes, read_into = [], LocalStore.read_into
+    monkeypatch.setattr(LocalStore, "read_into", lambda *call: sizes.append(read_into(*call)) or sizes[-1])
+    site.gc()
+    assert site.files() == files | pushed.files
+    assert 0 < sum(sizes) < pushed.root.stat().st_size / 3
 
 
 def test_a_table_that_cannot_be_searched_keeps_only_what_could_be_in_it(site):
