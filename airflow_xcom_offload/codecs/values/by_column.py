@@ -132,6 +132,8 @@ def read_mixed(order: bytes, groups: list[list[Any]]) -> list[Any]:
 
 def read_records(kind: str, keys: list[str], columns: list[list[Any]]) -> list[Any]:
     rows = zip(*columns, strict=True)
+    if kind == "tuple":
+        return list(rows)
     return list(map(_CONTAINERS[kind], map(zip, repeat(keys), rows) if kind == "dict" else rows))
 
 

@@ -21,10 +21,11 @@ _MIN_BY_COLUMN = 16
 
 
 class Run(msgspec.Struct):
-    """Consecutive items: an array's content without its header, or else a whole segment that is stored by column."""
+    """Consecutive items."""
 
     length: int
-    body: bytes | memoryview
+    #: An array of them, or else a segment that is stored by column, which cannot be joined to others.
+    data: bytes
     by_column: bool = False
 
 
@@ -33,14 +34,11 @@ def segments(items: list[Any], rules: Rules, pack_item: Callable[[int], Any]) ->
     pending: list[Run] = []
     size = 0
     for run in _runs(items, rules, pack_item):
-        if pending and (size + len(run.body) > MAX_BYTES or run.by_column):
+        if pending and (size + len(run.data) > MAX_BYTES or run.by_column or pending[0].by_column):
             yield _joined(pending)
             pending, size = [], 0
-        if run.by_column:
-            yield run.length, bytes(run.body)
-        else:
-            pending.append(run)
-            size += len(run.body)
+        pending.append(run)
+        size += len(run.data)
     if pending:
         yield _joined(pending)
 
@@ -49,16 +47,16 @@ def _runs(items: list[Any], rules: Rules, pack_item: Callable[[int], Any]) -> It
     start, step = 0, 1
     while batch := items[start : start + step]:
         run = _at_once(batch, rules)
-        if run and (size := len(run.body)) <= MAX_BYTES:
+        if run and (size := len(run.data)) <= MAX_BYTES:
             yield run
         else:
             size = 0
             for position in range(start, start + len(batch)):
-                body = encode(pack_item(position))
-                size += len(body)
-                yield Run(1, body)
+                data = encode([pack_item(position)])
+                size += len(data)
+                yield Run(1, data)
             # An item that went to frames of its own is small by now, but the next batch must not be large.
-            size = len(run.body) if run else size
+            size = len(run.data) if run else size
         start += len(batch)
         step = max(1, min(step * 16, _MAX_RUN, _TARGET_BYTES * len(batch) // size))
 
@@ -73,13 +71,12 @@ def _at_once(batch: list[Any], rules: Rules) -> Run | None:
         data = encode(packed)
     except (NotByColumn, OverBudget, UnsupportedValueError, OverflowError, UnicodeEncodeError, msgspec.EncodeError):
         return None
-    if has_reserved_key(data, rules):
-        return None
-    if type(packed) is not list:
-        return Run(len(batch), data, by_column=True)
-    return Run(len(batch), memoryview(data)[1 if len(batch) < 16 else 3 :])
+    return None if has_reserved_key(data, rules) else Run(len(batch), data, by_column=type(packed) is not list)
 
 
 def _joined(runs: list[Run]) -> tuple[int, bytes]:
+    if len(runs) == 1:
+        return runs[0].length, runs[0].data
+    without_headers = (memoryview(run.data)[1 if run.length < 16 else 3 :] for run in runs)
     length = sum(run.length for run in runs)
-    return length, b"".join([b"\xdd", length.to_bytes(4, "big"), *(run.body for run in runs)])
+    return length, b"".join([b"\xdd", length.to_bytes(4, "big"), *without_headers])
