@@ -10,9 +10,9 @@ from airflow_xcom_offload.cleanup.contents import Row
 from airflow_xcom_offload.cleanup.inventory import StoredWrite, group_by_run, run_name
 from airflow_xcom_offload.cleanup.known_runs import Tries, existing_runs
 from airflow_xcom_offload.cleanup.mentions import MARKS, OUR_ROWS, Mentions, our_rows_in
+from airflow_xcom_offload.cleanup.progress import Track, untracked
 from airflow_xcom_offload.cleanup.report import Kept, Needed
 from airflow_xcom_offload.cleanup.retention import Retention
-from airflow_xcom_offload.cleanup.tally import Track, untracked
 from airflow_xcom_offload.compat import runs, xcom_tables
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import OffloadError

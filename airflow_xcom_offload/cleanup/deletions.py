@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from airflow_xcom_offload.cleanup.inventory import StoredWrite, grouped
-from airflow_xcom_offload.cleanup.tally import Tally
+from airflow_xcom_offload.cleanup.inventory import StoredWrite, Tally, grouped
 from airflow_xcom_offload.compat import metrics
 from airflow_xcom_offload.config.settings import Settings
 from airflow_xcom_offload.format import expiry

@@ -12,8 +12,8 @@ import msgspec
 from airflow_xcom_offload.cleanup import contents
 from airflow_xcom_offload.cleanup.deletions import Deletions
 from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, is_own, take_inventory, tally
-from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, key_in, write_at
-from airflow_xcom_offload.cleanup.tally import Track
+from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, write_at
+from airflow_xcom_offload.cleanup.progress import Track
 from airflow_xcom_offload.compat import row_edits, runs, xcom_tables
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.row_edits import EditableRow
@@ -21,6 +21,7 @@ from airflow_xcom_offload.config.settings import Settings
 from airflow_xcom_offload.errors import InvalidRowError, OffloadError
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.expiry import Expiry
+from airflow_xcom_offload.format.keys import key_in
 from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.stored_value import locate

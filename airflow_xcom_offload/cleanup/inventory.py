@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from airflow_xcom_offload.cleanup.tally import Tally, Track
+from airflow_xcom_offload.cleanup.progress import Track
 from airflow_xcom_offload.compat.variables import VariablesUnavailable
 from airflow_xcom_offload.config import installation
 from airflow_xcom_offload.config.settings import Settings
@@ -21,11 +21,26 @@ from airflow_xcom_offload.format.expiry import run_of_record
 from airflow_xcom_offload.format.keys import UNCLAIMED, Write, caseless, folders_of
 from airflow_xcom_offload.stores.base import Entry
 from airflow_xcom_offload.stores.location import Location
+from airflow_xcom_offload.text import counted, format_size
 
 Key = TypeVar("Key")
 Kind = Literal["data", "temporary", "record"]
 
 _folders_of = lru_cache(folders_of)
+
+
+class Tally(msgspec.Struct):
+    objects: int = 0
+    size: int = 0
+
+    def add(self, entries: Iterable[Entry]) -> Tally:
+        for entry in entries:
+            self.objects += 1
+            self.size += entry.size
+        return self
+
+    def __str__(self) -> str:
+        return f"{counted(self.objects, 'object')} ({format_size(self.size)})"
 
 
 @dataclass(slots=True, eq=False)

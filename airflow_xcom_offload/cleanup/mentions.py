@@ -97,9 +97,5 @@ def our_rows_in(data: bytes) -> list[Reference | Inline] | None:
     return [row for row in nested if row]
 
 
-def key_in(uri: str) -> str:
-    return uri.removeprefix(f"{keys.location_in(uri)}/")
-
-
 def write_at(uri: str) -> Write | None:
-    return Write.of_key(key_in(uri))
+    return Write.of_key(keys.key_in(uri))

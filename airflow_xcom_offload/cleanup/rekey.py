@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from airflow_xcom_offload.cleanup.mentions import OUR_ROWS
-from airflow_xcom_offload.cleanup.spool import spooled
-from airflow_xcom_offload.cleanup.tally import Track
+from airflow_xcom_offload.cleanup.progress import Track, spooled
 from airflow_xcom_offload.compat import row_edits
 from airflow_xcom_offload.compat.row_edits import EditableRow
 from airflow_xcom_offload.config.keyring import Keyring, wrapping_key_id

@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 
 from airflow_xcom_offload.cleanup.deletions import Deletions
-from airflow_xcom_offload.cleanup.inventory import OtherInstallation, StoredWrite, tally
-from airflow_xcom_offload.cleanup.tally import Tally
+from airflow_xcom_offload.cleanup.inventory import OtherInstallation, StoredWrite, Tally, tally
 
 #: Each command ends this with its own way to go on.
 ABOUT_SIGNS = (

@@ -18,9 +18,9 @@ from airflow_xcom_offload.cleanup.inventory import (
     other_installations,
     take_inventory,
 )
+from airflow_xcom_offload.cleanup.progress import Track, untracked
 from airflow_xcom_offload.cleanup.report import Kept, Needed, Report
 from airflow_xcom_offload.cleanup.retention import Retention
-from airflow_xcom_offload.cleanup.tally import Track, untracked
 from airflow_xcom_offload.compat.variables import VariablesUnavailable
 from airflow_xcom_offload.config import addresses
 from airflow_xcom_offload.config.durations import format_duration

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
-from airflow_xcom_offload.cleanup.spool import spooled
-from airflow_xcom_offload.cleanup.tally import Tally, Track
+from airflow_xcom_offload.cleanup.inventory import Tally
+from airflow_xcom_offload.cleanup.progress import Track, spooled
 from airflow_xcom_offload.compat import xcom_tables
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.xcom_tables import XComRow

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 
-from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, other_installations, take_inventory, tally
-from airflow_xcom_offload.cleanup.tally import Tally
+from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, Tally, other_installations, take_inventory, tally
 from airflow_xcom_offload.cli.definition import Exit
 from airflow_xcom_offload.cli.output import Output, Rows
 from airflow_xcom_offload.compat import database
