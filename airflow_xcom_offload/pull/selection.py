@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -20,12 +19,11 @@ class Selection(NamedTuple):
     task_id: str | None
 
 
-def select(dags: str | None, run_id: str | None, task_id: str | None, *, must_exist: bool = True) -> list[Selection]:
-    """Return one selection for each DAG that is meant. Without ``must_exist``, an id may be a deleted DAG's."""
+def select(dags: str | None, run_id: str | None, task_id: str | None) -> list[Selection]:
+    """Return one selection for each DAG that is meant."""
     if dags is None:
         return [Selection(None, run_id, task_id)]
-    dag_ids = matching_dags(dags) if must_exist or is_pattern(dags) else [dags]
-    return [Selection(dag_id, run_id and exact_run(dag_id, run_id), task_id) for dag_id in dag_ids]
+    return [Selection(dag_id, run_id and exact_run(dag_id, run_id), task_id) for dag_id in matching_dags(dags)]
 
 
 def is_pattern(text: str) -> bool:
@@ -37,6 +35,8 @@ def matching_dags(pattern: str) -> list[str]:
     known = runs.dag_ids()
     if found := [dag_id for dag_id in known if fnmatchcase(dag_id, pattern)]:
         return found
+    from difflib import get_close_matches
+
     by_lower_case = {dag_id.lower(): dag_id for dag_id in known}
     nearest = [repr(by_lower_case[near]) for near in get_close_matches(pattern.lower(), by_lower_case)]
     advice = f"Did you mean {' or '.join(nearest)}?" if nearest else "`airflow dags list` names the DAGs."

@@ -34,7 +34,7 @@ def _for_pandas(details: Details, names: list[str], rows: range | None) -> dict[
 
     index = details.index
     levels: list[Any] = names[len(details.columns) :]
-    level_names = list(map(_text, index.names)) if index else [None]
+    level_names = list(map(label_text, index.names)) if index else [None]
     entries = [entry(field, name, "object") for field, name in zip(levels, level_names, strict=False)]
     for field, description in zip(names, details.columns, strict=False):
         if isinstance(description, Masked):
@@ -62,7 +62,7 @@ def _for_geoparquet(details: Details, names: list[str]) -> dict[str, Any] | None
     }
     if not columns:
         return None
-    active = _text(details.geometry)
+    active = label_text(details.geometry)
     return {
         "version": "1.0.0",
         "primary_column": active if active in columns else next(iter(columns)),
@@ -78,6 +78,6 @@ def _projjson(crs: str | None) -> Any:
     return crs and CRS(crs).to_json_dict()
 
 
-def _text(packed: Packed) -> str | None:
+def label_text(packed: Packed) -> str | None:
     name = values.loads(packed, inert=True) if isinstance(packed, bytes) else packed
     return None if name is None else "_".join(map(str, name)) if isinstance(name, tuple) else str(name)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_bools, join, make_table, size_of
+from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_bools, join, make_table
 from airflow_xcom_offload.codecs.tables.file import Rows, TableFile
 from airflow_xcom_offload.codecs.tables.filters.labels import Labels
 from airflow_xcom_offload.codecs.tables.native import has_wide_decimals, is_unreadable
@@ -138,7 +138,7 @@ def _batches(tables: Iterable[pa.Table], batch_size: int | None) -> Iterator[pa.
     for table in tables:
         if table.num_rows:
             yield from natural_table(table).to_batches(batch_size) if batch_size else batches_of(natural_table(table))
-        unreleased += size_of(table)
+        unreleased += table.get_total_buffer_size()
         del table
         if unreleased > _RELEASED_EVERY_BYTES:  # Arrow's pool would keep up to 80 MB of batches that were freed.
             pa.default_memory_pool().release_unused()

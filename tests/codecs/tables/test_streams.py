@@ -38,6 +38,8 @@ def ordered(*categories):
 
 
 def cells_of(series):
+    if isinstance(series.dtype, pd.DatetimeTZDtype):  # pandas 2 cannot make a Timestamp in every zone of dateutil 4.
+        series = series.dt.tz_convert("UTC")
     return [None if pd.isna(cell) is True else cell for cell in series.astype(object)]
 
 
@@ -74,6 +76,9 @@ VIEWS = {
     "arrow lists": lambda buffer: pa.table({"a": pa.ListArray.from_arrays([0, 1, 2], buffer)}),
     "arrow codes": lambda buffer: pa.table({"a": pa.DictionaryArray.from_arrays(buffer, [7, 8, 9])}),
     "arrow dictionary": lambda buffer: pa.table({"a": pa.DictionaryArray.from_arrays([0, 0], buffer[:1])}),
+    "arrow text": lambda buffer: pa.table(
+        {"a": pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(np.int32([0, 1])), pa.py_buffer(buffer)])}
+    ),
     "polars": lambda buffer: pl.DataFrame({"a": buffer}),
     "records": lambda buffer: [{"a": buffer}],
 }
@@ -110,6 +115,7 @@ DRIFTS = {
     "categories then floats": [frame([1]).astype("category"), frame([0.5])],
     "floats then categories": [frame([0.5]), frame([1]).astype("category")],
     "nullable then float categories": [frame([1], "Int8").astype("category"), frame([0.5]).astype("category")],
+    "ordered zeros of both signs": [ordered(0.0), ordered(-0.0)],
     "other bins": [frame(pd.cut([1, 9], 2)), frame(pd.cut([2, 30], 2))],
     "months as categories": [frame([f"2025-0{month}"], "period[M]").astype("category") for month in (1, 2)],
     "decimal categories": [frame([Decimal("9.5")], "category"), frame([Decimal("1.25")], "category")],

@@ -30,7 +30,7 @@ class DeclaredSchema:
         example = _example(schema)
         #: The table to store if there are no chunks.
         self.empty = example[:0]
-        table, self._profile = next(slices_of(example, Place(0, "schema= from row"), Copier()))
+        table, self._profile = next(slices_of(example, Place(0, "example"), Copier()))
         self._columns = {kind.name: (kind, data) for kind, data in zip(self._profile.kinds, table.columns, strict=True)}
         if len(self._columns) < table.num_columns:
             raise UnsupportedValueError("schema= names a column twice. Rename one.")

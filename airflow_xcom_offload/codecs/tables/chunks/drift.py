@@ -102,10 +102,10 @@ def _of_blanks(old: Kind, new: Kind) -> Kind:
     """With no value in either, all that there is to keep is which missing value each gap was."""
     if old.has_form_of(new):
         return old
-    if old.gap == new.gap and not (old.mark or new.mark):
+    if not new.has_nulls or (old.gap == new.gap and not old.mark and not new.mark):
         return new if pa.types.is_null(old.type) else old
-    if not (old.has_nulls and new.has_nulls):
-        return new if new.has_nulls or pa.types.is_null(old.type) else old
+    if not old.has_nulls:
+        return new
     from airflow_xcom_offload.codecs.tables.chunks import pandas_types
 
     return pandas_types.paired(old, new)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from airflow_xcom_offload.errors import UnsupportedValueError
 _WRAPPERS: dict[type, str] = {Sparse: "dense", Text: "objects"}
 
 
-class Place(NamedTuple):
+class Place(Struct, frozen=True, order=True):
     """A chunk, or what stands for one, as an error names it."""
 
     number: int

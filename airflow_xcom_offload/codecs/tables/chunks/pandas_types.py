@@ -119,9 +119,8 @@ def _common_cells(one: Cells, one_type: pa.DataType, other: Cells, other_type: p
     if one.kind != other.kind or type(one.detail) is not type(other.detail):
         raise _Apart
     if isinstance(one.detail, Cells):
-        return Cells(
-            one.kind, missing, _common_cells(one.detail, one_type.value_type, other.detail, other_type.value_type)
-        )
+        items = _common_cells(one.detail, one_type.value_type, other.detail, other_type.value_type)
+        return Cells(one.kind, missing, items)
     if one.kind == "dict":  # The caller has found a wider type, so the keys are the same.
         types = ([field.type for field in type_] for type_ in (one_type, other_type))
         return Cells("dict", missing, list(map(_common_cells, one.detail, next(types), other.detail, next(types))))
@@ -134,9 +133,9 @@ def paired(old: Kind, new: Kind) -> Kind:
     """Return the pair whose natural form suits both, or our value encoding if none does."""
     type_, is_json = _natural_form(old, new)
     if type_ is None:
-        field, description = pa.field(old.field.name, pa.large_binary(), metadata={MARK: ENCODED}), Cells("encoded")
+        field, description = pa.field(old.name, pa.large_binary(), metadata={MARK: ENCODED}), Cells("encoded")
     else:
-        field = pa.field(old.field.name, pair_type(type_, pa.large_binary()), metadata={MARK: PAIRED})
+        field = pa.field(old.name, pair_type(type_, pa.large_binary()), metadata={MARK: PAIRED})
         description = Cells("json" if is_json else "paired", old.gap)
     return replace(old, field=field, description=Object(description))
 

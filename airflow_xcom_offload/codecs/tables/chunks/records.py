@@ -9,9 +9,10 @@ from copy import deepcopy
 from decimal import Decimal
 from itertools import chain
 from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.errors import UnsupportedValueError
@@ -23,7 +24,7 @@ _CHUNK_CHARACTERS = 2 * 1024 * 1024
 _RECORDS_PER_SAMPLE = 50
 
 
-class Records(NamedTuple):
+class Records(Struct, frozen=True):
     #: How many records came before these.
     start: int
     frame: Any

@@ -14,9 +14,7 @@ from airflow_xcom_offload.codecs.tables.arrays import (
     array_from_ipc,
     array_to_ipc,
     chunks_of,
-    from_ipc,
     make_table,
-    to_ipc,
 )
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
 from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
@@ -24,6 +22,7 @@ from airflow_xcom_offload.codecs.tables.chunks.records import Records
 from airflow_xcom_offload.codecs.tables.chunks.stored import described
 from airflow_xcom_offload.codecs.tables.descriptions import Category, Index
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
+from airflow_xcom_offload.codecs.tables.parquet.types import is_kept
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -116,21 +115,16 @@ class Copier:
         self._dictionaries: dict[int, pa.Array] = {}
 
     def copy(self, table: pa.Table) -> pa.Table:
-        columns, types = table.columns, table.schema.types
-        coded = {at: columns[at] for at, type_ in enumerate(types) if isinstance(type_, pa.DictionaryType)}
-        for position, type_ in enumerate(types):
-            if position in coded:
-                columns[position] = pa.nulls(table.num_rows)
-            elif type_.id in _WITHOUT_VIEWS:  # A slice of these refers to all of the text.
-                with suppress(pa.ArrowNotImplementedError):
-                    columns[position] = columns[position].cast(_WITHOUT_VIEWS[type_.id]).cast(type_)
-        copies = from_ipc(to_ipc(pa.Table.from_arrays(columns, [""] * len(columns)))).columns if columns else []
-        for position, data in coded.items():
-            copies[position] = pa.chunked_array([self._copy_coded(position, chunk) for chunk in chunks_of(data)])
-        return make_table(copies, table.schema, table.num_rows)
+        columns = [
+            pa.chunked_array([self._copy(position, chunk) for chunk in chunks_of(column)])
+            for position, column in enumerate(table.columns)
+        ]
+        return make_table(columns, table.schema, table.num_rows)
 
-    def _copy_coded(self, position: int, array: pa.DictionaryArray) -> pa.Array:
-        """Chunks with the same categories share one copy of them."""
+    def _copy(self, position: int, array: pa.Array) -> pa.Array:
+        if not isinstance(array, pa.DictionaryArray):
+            return _copy(array)
+        # Chunks with the same categories share one copy of them.
         known = self._dictionaries.get(position)
         if known is None or not known.equals(array.dictionary):
             known = self._dictionaries[position] = _copy(array.dictionary)
@@ -138,4 +132,10 @@ class Copier:
 
 
 def _copy(array: pa.Array) -> pa.Array:
+    type_ = array.type
+    if is_kept(type_):  # It is flat, with no buffer that a concatenation could share.
+        return pa.concat_arrays([array])
+    if type_.id in _WITHOUT_VIEWS:  # A slice of these refers to all of the text.
+        with suppress(pa.ArrowNotImplementedError):
+            array = array.cast(_WITHOUT_VIEWS[type_.id]).cast(type_)
     return chunks_of(array_from_ipc(array_to_ipc(array)))[0]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, make_table
 from airflow_xcom_offload.codecs.tables.file import Rows, Statistics, TableFile
@@ -25,7 +25,7 @@ from airflow_xcom_offload.codecs.tables.parquet.types import is_text
 from airflow_xcom_offload.parallel import cached
 
 
-class Bounds(NamedTuple):
+class Bounds(Struct, frozen=True):
     """The row groups whose cells are known to lie between two ends."""
 
     numbers: list[int]

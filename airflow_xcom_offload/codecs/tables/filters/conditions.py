@@ -24,14 +24,7 @@ from airflow_xcom_offload.codecs.tables.filters.operands import Comparison, Mask
 from airflow_xcom_offload.errors import OffloadError
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-#: For each, whether it takes several values and whether it is negated.
-_EQUALITIES = {
-    "=": (False, False),
-    "==": (False, False),
-    "!=": (False, True),
-    "in": (True, False),
-    "not in": (True, True),
-}
+_EQUALITIES = ("=", "==", "!=", "in", "not in")
 #: A date is at or after some hour of a day if it is after that day.
 _BESIDE_A_DATE = {operator.ge: operator.gt, operator.lt: operator.le}
 _CANNOT_COMPARE = (TypeError, ValueError, ArithmeticError, NotImplementedError)
@@ -96,7 +89,7 @@ class _Condition:
         if symbol not in _ORDERINGS and symbol not in _EQUALITIES:
             raise _unusable(f"{symbol!r} is none of the operators {', '.join([*_EQUALITIES, *_ORDERINGS])}")
         self._comparison: Comparison = _ORDERINGS.get(symbol, operator.eq)
-        self._takes_several, self._is_negated = _EQUALITIES.get(symbol, (False, False))
+        self._takes_several, self._is_negated = symbol in ("in", "not in"), symbol in ("!=", "not in")
         if self._takes_several and (isinstance(value, str | bytes) or not isinstance(value, Iterable)):
             raise _unusable(f"{symbol!r} needs a list of values for {label!r}")
         if symbol in _ORDERINGS and value is None:

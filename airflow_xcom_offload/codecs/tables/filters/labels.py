@@ -39,11 +39,8 @@ class Labels:
             found = self._empty_frame.columns.get_loc(label)
         except (KeyError, TypeError, InvalidIndexError):
             return []
-        return (
-            [int(found)]
-            if isinstance(found, int | np.integer)
-            else np.arange(self._empty_frame.shape[1])[found].tolist()
-        )
+        # It is a position, a slice or a mask.
+        return list(map(int, np.atleast_1d(np.arange(self._empty_frame.shape[1])[found])))
 
     @cached
     def _empty_frame(self) -> Any:
