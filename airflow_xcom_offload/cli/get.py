@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+import shutil
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from airflow_xcom_offload.cli.definition import Exit, UsageError, wanted_xcom
 from airflow_xcom_offload.cli.output import Output
+from airflow_xcom_offload.compat.origin import naming
 from airflow_xcom_offload.errors import OffloadError, TargetExistsError
 from airflow_xcom_offload.inspection.exports import export
 from airflow_xcom_offload.inspection.files import File, Folder
 from airflow_xcom_offload.inspection.nodes import Node, as_node
 from airflow_xcom_offload.inspection.opening import Found, find
 from airflow_xcom_offload.inspection.rows import open_xcom
+from airflow_xcom_offload.pull.downloads import staged
 from airflow_xcom_offload.pull.lookup import finding
 from airflow_xcom_offload.text import format_size
 
@@ -33,7 +36,10 @@ def run(args: Namespace, out: Output) -> Exit:
         node = as_node(found.value)
         file_format = args.format or _format_for(node, args.file)
         is_as_stored = isinstance(node, File | Folder) and file_format == node.kind and args.file != "-"
-        saved = _download(found.value, args) if is_as_stored else _export(found, file_format, args, out)
+        try:
+            saved = _download(found.value, args) if is_as_stored else _export(found, file_format, args, out)
+        except TargetExistsError as error:
+            raise OffloadError(str(error).replace("pass overwrite=True", "add --force")) from None
     if saved and out.is_json:
         out.json(xcom.origin._asdict() | saved._asdict())
     elif saved:
@@ -55,10 +61,7 @@ def _format_for(node: Node, name: str) -> str:
 
 
 def _download(node: File | Folder, args: Namespace) -> _Saved:
-    try:
-        return _Saved(str(node.handle.download(args.file, overwrite=args.force)), node.kind, node.handle.size)
-    except TargetExistsError as error:
-        raise OffloadError(str(error).replace("pass overwrite=True", "add --force")) from None
+    return _Saved(str(node.handle.download(args.file, overwrite=args.force)), node.kind, node.handle.size)
 
 
 def _export(found: Found, file_format: str, args: Namespace, out: Output) -> _Saved | None:
@@ -69,26 +72,15 @@ def _export(found: Found, file_format: str, args: Namespace, out: Output) -> _Sa
     if args.file == "-":
         out.stream.buffer.writelines(data.chunks)
         return None
-    try:
-        size = _save(out.track(data.chunks, f"Saving {args.file}"), args.file, replace=args.force)
-    except OSError as error:
-        raise OffloadError(f"Cannot write {args.file}: {error.strerror}. Choose another file.") from None
-    return _Saved(args.file, file_format, size, data.non_native_columns)
-
-
-def _save(chunks: Iterable[bytes], name: str, *, replace: bool) -> int:
-    """The file appears whole or not at all."""
-    target = Path(os.path.realpath(os.path.expanduser(name)))
-    if target.exists() and not target.is_file():
-        raise OffloadError(f"{name} is not a file. Give a file's name, or - for standard output.")
-    if target.exists() and not replace:
-        raise OffloadError(f"{name} exists. Add --force to replace it.")
-    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            file.writelines(chunks)
-        return partial.replace(target).stat().st_size
-    finally:
-        partial.unlink(missing_ok=True)
+    target = Path(os.path.realpath(os.path.expanduser(args.file)))
+    if not os.path.isdir(target.parent) or (os.path.exists(target) and not os.path.isfile(target)):
+        raise OffloadError(f"Cannot write {args.file}. Name a file in a folder that exists, or - for standard output.")
+    with (
+        naming(found.origin),
+        staged(target.parent, [target.name], overwrite=args.force) as hidden,
+        open(hidden / target.name, "xb") as file,
+    ):
+        if target.exists():
+            shutil.copymode(target, file.name)
+        file.writelines(out.track(data.chunks, f"Saving {args.file}"))
+    return _Saved(args.file, file_format, target.stat().st_size, data.non_native_columns)

@@ -24,11 +24,12 @@ def run(args: Namespace, out: Output) -> Exit:
         shown = preview(stored, View(args.at, columns=sys.maxsize) if lists_columns else view)
     if args.columns is not None and not shown.columns:
         raise UsageError(f"--columns is for a table, and this is a {shown.summary}. Choose a table in it with --at.")
-    uri, size = (stored.row.uri, stored.row.total_size) if isinstance(stored.row, Reference) else (None, xcom.row_size)
+    ours, written = stored.row, xcom.row.written
+    uri, size = (ours.uri, ours.total_size) if isinstance(ours, Reference) else (None, len(xcom.row.data))
     if out.is_json:
-        out.json({**xcom.origin._asdict(), "written": moment(xcom.written), "uri": uri, "size": size, "value": shown})
+        out.json({**xcom.origin._asdict(), "written": moment(written), "uri": uri, "size": size, "value": shown})
     else:
-        out.line(f"{xcom.origin}, written {minute(xcom.written)} UTC")
+        out.line(f"{xcom.origin}, written {minute(written)} UTC")
         out.line(f"{format_size(size)} in {uri or 'the database'}")
         out.line()
         out.line(shown.summary)

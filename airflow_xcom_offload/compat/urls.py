@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from urllib.parse import quote, urlencode
 
 from airflow_xcom_offload.compat import AIRFLOW_VERSION, config
@@ -10,9 +11,11 @@ from airflow_xcom_offload.compat.origin import Origin
 VIEWER_ROOT = "/xcom-offload"
 
 
-def task_path(dag_id: str, run_id: str, task_id: str) -> str:
-    """A task instance's path, below Airflow's own root and below the viewer's."""
-    return "/dags/{}/runs/{}/tasks/{}".format(*(quote(name, safe="") for name in (dag_id, run_id, task_id)))
+def task_url(root: str, task: Iterable[str], /, **parameters: object) -> str:
+    """A task instance's URL below Airflow's own root, or one of the viewer's. Parameters that are None are left out."""
+    path = "/dags/{}/runs/{}/tasks/{}".format(*(quote(name, safe="") for name in task))
+    query = urlencode({name: value for name, value in parameters.items() if value is not None})
+    return f"{root}{path}?{query}".removesuffix("?")
 
 
 def viewer_url(origin: Origin) -> str | None:
@@ -22,6 +25,5 @@ def viewer_url(origin: Origin) -> str | None:
     """
     if AIRFLOW_VERSION < (3, 1):
         return None
-    query = {"key": origin.key, "map_index": str(origin.map_index) if origin.map_index >= 0 else ""}
-    given = urlencode({name: value for name, value in query.items() if value})
-    return f"{config.base_url().rstrip('/')}{VIEWER_ROOT}{task_path(*origin[:3])}?{given}".removesuffix("?")
+    root, index = config.base_url().rstrip("/") + VIEWER_ROOT, origin.map_index if origin.map_index >= 0 else None
+    return task_url(root, origin[:3], key=origin.key or None, map_index=index)

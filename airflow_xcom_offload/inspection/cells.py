@@ -6,9 +6,11 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -28,14 +30,15 @@ def cells_of(array: pa.Array, most_items: int | None = None) -> list[Any]:
     """
     type_ = array.type
     if isinstance(type_, pa.BaseExtensionType):
-        return cells_of(array.storage, most_items)
+        stored = cells_of(array.storage, most_items)
+        return [cell and UUID(bytes=cell) for cell in stored] if type_.extension_name == "arrow.uuid" else stored
     if isinstance(type_, pa.DictionaryType):
-        return _looked_up(array, most_items)
+        return looked_up(array.indices, lambda used: cells_of(array.dictionary.take(used), most_items))
     if isinstance(type_, pa.RunEndEncodedType):
-        runs = np.searchsorted(slots(array.run_ends, _integers(type_.run_end_type)), _span(array), "right")
+        runs = np.searchsorted(_integers(array.run_ends), array.offset + np.arange(len(array)), "right")
         return [cells_of(array.values.slice(run, 1), most_items)[0] for run in runs.tolist()]
     if isinstance(type_, pa.UnionType):
-        return [_member(cell, most_items) for cell in array]
+        return [cells_of(pa.repeat(cell.value, 1), most_items)[0] if cell.is_valid else None for cell in array]
     if isinstance(type_, _LISTS):
         return _lists(array, most_items)
     if isinstance(type_, pa.StructType):
@@ -46,16 +49,16 @@ def cells_of(array: pa.Array, most_items: int | None = None) -> list[Any]:
     if pa.types.is_interval(type_):
         return _with_nulls(array, elements(slots(array, [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])))
     if most_items is not None and pa.types.is_timestamp(type_) and type_.tz:
-        return in_zone(cells_of(array), zone_named(type_.tz))
+        return in_zone(cells_of(array), _zone_named(type_.tz))
     if pa.types.is_temporal(type_):
-        return _with_nulls(array, _times(type_, slots(array, _integers(type_)).astype(np.int64)))
+        return _with_nulls(array, _times(type_, _integers(array)))
     if pa.types.is_floating(type_):
         return _with_nulls(array, elements(slots(array, f"f{type_.byte_width}")))
     cells: list[Any] = array.to_pylist()
     return cells
 
 
-def zone_named(name: str) -> dt.tzinfo:
+def _zone_named(name: str) -> dt.tzinfo:
     """Arrow names a zone or gives its offset. One that this machine does not know is shown as UTC."""
     with suppress(ValueError, KeyError, OSError):
         return dt.datetime.strptime(name, "%z").tzinfo or dt.timezone.utc if name[0] in "+-" else ZoneInfo(name)
@@ -76,12 +79,8 @@ def in_zone(times: list[str | None], zone: dt.tzinfo) -> list[str | None]:
     return [text and moved(text) for text in times]
 
 
-def _integers(type_: pa.DataType) -> str:
-    return f"i{type_.byte_width}"
-
-
-def _span(array: pa.Array) -> Any:
-    return np.arange(array.offset, array.offset + len(array))
+def _integers(array: pa.Array) -> Any:
+    return slots(array, f"i{array.type.byte_width}").astype(np.int64)
 
 
 def _with_nulls(array: pa.Array, cells: list[Any]) -> list[Any]:
@@ -90,14 +89,11 @@ def _with_nulls(array: pa.Array, cells: list[Any]) -> list[Any]:
     return cells
 
 
-def _looked_up(array: pa.Array, most_items: int | None) -> list[Any]:
-    used = array.indices.unique().drop_null()
-    meanings = dict(zip(used.to_pylist(), cells_of(array.dictionary.take(used), most_items), strict=True))
-    return list(map(meanings.get, array.indices.to_pylist()))
-
-
-def _member(cell: pa.UnionScalar, most_items: int | None) -> Any:
-    return cells_of(pa.repeat(cell.value, 1), most_items)[0] if cell.is_valid else None
+def looked_up(indices: pa.Array, cells_at: Callable[[pa.Array], list[Any]]) -> list[Any]:
+    """Read each entry of a dictionary once, and only those that are used."""
+    used = indices.unique().drop_null()
+    meanings = dict(zip(used.to_pylist(), cells_at(used), strict=True))
+    return list(map(meanings.get, indices.to_pylist()))
 
 
 def _lists(array: pa.Array, most_items: int | None) -> list[Any]:

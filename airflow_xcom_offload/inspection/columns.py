@@ -19,8 +19,8 @@ from airflow_xcom_offload.codecs.tables.for_readers import nullable_name
 from airflow_xcom_offload.codecs.tables.header import ENCODED, mark_of
 from airflow_xcom_offload.codecs.tables.paired import is_paired, natural_field
 from airflow_xcom_offload.codecs.tables.shorthand import expanded
-from airflow_xcom_offload.inspection.cells import cells_of, in_zone
-from airflow_xcom_offload.inspection.nodes import check_piece
+from airflow_xcom_offload.inspection.cells import cells_of, in_zone, looked_up
+from airflow_xcom_offload.inspection.nodes import check_piece, opened
 from airflow_xcom_offload.inspection.scalars import elements
 
 
@@ -38,7 +38,13 @@ class Column(Struct):
     @property
     def is_plain(self) -> bool:
         """Whether its Arrow data says all there is to say of its cells."""
-        return not mark_of(self.field) and not isinstance(self._of_cells, descriptions.Period | descriptions.Raw)
+        says_less = isinstance(self._of_cells, descriptions.Period | descriptions.Raw) or self._is_wide_integer
+        return not (says_less or mark_of(self.field) or self.has_printed_categories)
+
+    @property
+    def has_printed_categories(self) -> bool:
+        """Categories of mixed types, or with a gap among them, are text in Arrow. The description has the real ones."""
+        return isinstance(self.description, descriptions.Category | descriptions.Level) and not self.description.values
 
     @property
     def is_number(self) -> bool:
@@ -55,6 +61,8 @@ class Column(Struct):
             return self._paired(array.field("natural"), array.field("exact"), most_items)
         if mark_of(self.field) == ENCODED:
             return self._decoded(array)
+        if self.has_printed_categories:
+            return self._categories(array, most_items)
         return self.natural_cells(array, most_items)
 
     def natural_cells(self, array: pa.Array, most_items: int | None) -> list[Any]:
@@ -63,6 +71,8 @@ class Column(Struct):
             return _periods(cells_of(array), self._unpack(described.freq))
         if isinstance(described, descriptions.Raw) and mark_of(self.field):
             return elements(np.frombuffer(b"".join(cells_of(array)), self._unpack(described.dtype)))
+        if self._is_wide_integer:
+            return [None if cell is None else int(cell) for cell in cells_of(array)]
         if most_items is not None and isinstance(described, descriptions.Zoned) and (zone := self._offset(described)):
             return in_zone(cells_of(array), zone)
         return cells_of(array, most_items)
@@ -79,6 +89,11 @@ class Column(Struct):
         """The description of the cells, however they are arranged."""
         return getattr(self.description, "dense", None) or getattr(self.description, "values", None) or self.description
 
+    @property
+    def _is_wide_integer(self) -> bool:
+        described = self.description
+        return isinstance(described, descriptions.Polars) and described.has_wide_integers and not described.children
+
     def _unpack(self, packed: Any) -> Any:
         return self.decode(packed) if isinstance(packed, bytes) else packed
 
@@ -86,6 +101,14 @@ class Column(Struct):
         encoded = cells_of(array)
         check_piece(sum(len(cell) for cell in encoded if cell), self.max_piece)
         return [cell and self.decode(cell) for cell in encoded]
+
+    def _categories(self, array: pa.Array, most_items: int | None) -> list[Any]:
+        table = opened(self.decode(self.description.packed))
+        column, *others = table.columns
+        if others or isinstance(column.description, descriptions.Interval):  # These read best as they are printed.
+            return cells_of(array)
+        categories = pa.concat_arrays(table.file.read().column(0).chunks)
+        return looked_up(array.indices, lambda used: column.cells(categories.take(used), most_items))
 
     def _paired(self, natural: pa.Array, exact: pa.Array, most_items: int | None) -> list[Any]:
         cells = cells_of(natural, most_items)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SECONDS = {"W": 7 * 86_400, "D": 86_400, "h": 3600, "m": 60, "s": 1}
+NANOSECONDS = {unit: count * 10**9 for unit, count in _SECONDS.items()} | {"ms": 10**6, "us": 10**3, "ns": 1}
 
 
 def portable(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,11 @@ from airflow_xcom_offload.codecs.tables.arrays import binary_array, from_bools, 
 from airflow_xcom_offload.inspection.columns import Column
 from airflow_xcom_offload.inspection.scalars import NANOSECONDS
 from airflow_xcom_offload.inspection.tables import OpenTable
+from airflow_xcom_offload.parallel import in_parallel
 
 _TEXT = pa.large_string()
+#: Arrow works without the interpreter lock.
+_THREADS = 2
 #: Below this many rows, calling Arrow costs more than it saves.
 _FEWEST_ROWS = 64
 #: Between these, Arrow and Python both write a float with no exponent.
@@ -33,16 +37,17 @@ class Spelling(NamedTuple):
 def rows_as_text(table: OpenTable, spelling: Spelling, before: Sequence[str], end: str) -> Iterator[str]:
     """Yield several rows at a time. ``before`` has what goes before each cell, and ``end`` follows the last."""
     *leads, last, nothing = _texts([*before, end, ""])
-    for arrays, count in table.batches():
+
+    def as_text(batch: tuple[list[pa.Array], int]) -> str:
+        arrays, count = batch
         if not arrays:
-            yield end * count
-            continue
+            return end * count
         columns = (_column(column, array, spelling) for column, array in zip(table.columns, arrays, strict=True))
-        rows = pc.binary_join_element_wise(
-            *(x for pair in zip(leads, columns, strict=True) for x in pair), last, nothing
-        )
+        rows = pc.binary_join_element_wise(*chain.from_iterable(zip(leads, columns, strict=True)), last, nothing)
         offsets = text_offsets(rows)
-        yield str(memoryview(rows.buffers()[2])[offsets[0] : offsets[-1]], "utf-8")
+        return str(memoryview(rows.buffers()[2])[offsets[0] : offsets[-1]], "utf-8")
+
+    return in_parallel(as_text, table.batches(), threads=_THREADS)
 
 
 def _column(column: Column, array: pa.Array, spelling: Spelling) -> pa.Array:

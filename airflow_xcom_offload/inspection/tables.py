@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs.contract import Stored
-from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy
+from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy, size_of
 from airflow_xcom_offload.codecs.tables.chunks.stored import described
 from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.header import mark_of, unique_names
@@ -52,7 +52,7 @@ class OpenTable(Node):
 
         index = header.details.index if header.library == "pandas" else None
         if index and index.levels:
-            descriptions[width:] = [level.values or "O" for level in index.levels]
+            descriptions[width:] = [level.values or level for level in index.levels]
         #: The start and step of a pandas index that is not stored as a column, and is not the default.
         self._range = index and index.range
         if index and self._range:
@@ -107,7 +107,9 @@ class OpenTable(Node):
         """Return the number of nulls, and the minimum and maximum, as far as they are known. It reads no rows."""
         is_readable = self._is_stored(column) and (not mark_of(column.field) or is_paired(column.field))
         has_few_files = len(self.stored.sources) <= _MOST_FILES_FOR_STATISTICS
-        if not (is_readable and has_few_files and (found := self.file.statistics(column.position))):
+        if not (is_readable and has_few_files) or column.has_printed_categories:
+            return None, []
+        if (found := self.file.statistics(column.position)) is None:
             return None, []
         bounds = column.natural_cells(found.bounds, 0) if found.bounds is not None and not column.is_json else []
         # Parquet writes a minimum of zero as -0.0.
@@ -120,9 +122,11 @@ class OpenTable(Node):
         positions, start = [column.position for column in columns if self._is_stored(column)], rows.start
         if not rows:
             return
-        with closing(self.file.without_dictionaries().row_groups(positions, rows)) as groups:
+        needs_codes = any(column.has_printed_categories for column in columns)
+        file = self.file if needs_codes else self.file.without_dictionaries()
+        with closing(file.row_groups(positions, rows)) as groups:
             for batch in chain.from_iterable(map(batches_of, groups)):
-                by_bytes = _BYTES_AT_ONCE * batch.num_rows // max(batch.get_total_buffer_size(), 1)
+                by_bytes = _BYTES_AT_ONCE * batch.num_rows // max(size_of(batch), 1)
                 step = max(1, min(_CELLS_AT_ONCE // max(batch.num_columns, 1), by_bytes))
                 for offset in range(0, batch.num_rows, step):
                     count = min(step, batch.num_rows - offset)

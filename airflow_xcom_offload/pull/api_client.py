@@ -6,14 +6,14 @@ import os
 import re
 import time
 import weakref
-from collections.abc import Mapping
 from contextlib import suppress
 
 import httpx
 import msgspec
 
 from airflow_xcom_offload import errors
-from airflow_xcom_offload.compat.urls import VIEWER_ROOT
+from airflow_xcom_offload.compat.origin import Origin
+from airflow_xcom_offload.compat.urls import VIEWER_ROOT, task_url
 from airflow_xcom_offload.errors import ApiServerError, OffloadError
 
 #: The variable that ``airflowctl`` reads too.
@@ -45,11 +45,11 @@ class ApiClient:
         self._http = httpx.Client(headers=headers, timeout=_TIMEOUT, follow_redirects=False)
         weakref.finalize(self, self._http.close)
 
-    def get(self, path: str, parameters: Mapping[str, str | int | None]) -> bytes:
-        given = {name: value for name, value in parameters.items() if value is not None}
+    def get(self, route: str, xcom: Origin, **parameters: str | int) -> bytes:
+        url = task_url(self.url + VIEWER_ROOT + route, xcom[:3], key=xcom.key, map_index=xcom.map_index, **parameters)
         for pause in (*_PAUSES, None):
             try:
-                answer = self._http.get(f"{self.url}{VIEWER_ROOT}{path}", params=given)
+                answer = self._http.get(url)
             except httpx.HTTPError as error:
                 problem = self._without_token(f"{type(error).__name__}: {error}")
                 failure: OffloadError = ApiServerError(

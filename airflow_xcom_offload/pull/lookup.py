@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from datetime import datetime
-from typing import Any, Protocol
+from itertools import starmap
+from typing import Any
 
-from airflow_xcom_offload.compat import database, rows, xcom_tables
+from airflow_xcom_offload.compat import database, envelopes, serde, xcom_tables
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import ApiServerError, XComNotFoundError
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull import reader, selection
-from airflow_xcom_offload.pull.stored_value import StoredValue
+from airflow_xcom_offload.pull.loader import ValueLoader
+from airflow_xcom_offload.pull.stored_value import Grant, StoredValue
 
 _CHOICES_SHOWN = 10
 _READ_AT_ONCE = 4
@@ -48,55 +49,43 @@ def fetch(
     return values[0] if found[0].origin.map_index == wanted.map_index else values
 
 
-class FoundXCom(Protocol):
-    origin: Origin
-    written: datetime
-    row_size: int
+class FoundXCom:
+    """With a ``grant``, it came through the API server."""
+
+    def __init__(self, row: XComRow, grant: Grant | None = None) -> None:
+        self.row, self.origin, self._grant = row, row.origin, grant
 
     def open(self) -> StoredValue | None:
         """Return None if the row is not one of ours."""
+        with naming(self.origin):
+            ours = reference.parse(self.row.content)
+            return None if ours is None else StoredValue(ours, self._grant)
 
-    def read(self) -> Any: ...
+    def read(self) -> Any:
+        if self._grant is None:
+            return reader.read(self.row)
+        if stored := self.open():
+            with naming(self.origin):
+                return ValueLoader(stored).whole()
+        return serde.deserialize(self.row.content) if envelopes.may_be_in(self.row.data) else self.row.content
 
 
 @contextmanager
 def finding(
     wanted: Origin, url: str | None, token: str | None = None, *, every_index: bool = False
-) -> Iterator[Sequence[FoundXCom]]:
+) -> Iterator[list[FoundXCom]]:
     """Find one XCom, or with ``every_index`` all of a mapped task's, here or through the API server at ``url``."""
     if not all(isinstance(name, str) and name for name in wanted[:3]) or not isinstance(wanted.key, str):
         raise XComNotFoundError("The DAG id, run id, task id and key must all be text. `ls` lists them.")
     if url is not None:
         from airflow_xcom_offload.pull import remote
 
-        yield remote.find(url, token, wanted, every_index=every_index)
+        yield list(starmap(FoundXCom, remote.find(url, token, wanted, every_index=every_index)))
     elif token is not None:
         raise ApiServerError("A token is for Airflow's API server, so give that server's address as url.")
     else:
         with database.as_server():
-            yield list(map(_LocalXCom, find_rows(wanted, every_index=every_index)))
-
-
-class _LocalXCom:
-    def __init__(self, row: XComRow) -> None:
-        self.origin, self.written, self.row_size = row.origin, row.written, len(row.data)
-        self._row = row
-
-    def open(self) -> StoredValue | None:
-        with naming(self.origin):
-            ours = reference.parse(content_of(self._row))
-            return None if ours is None else StoredValue(ours)
-
-    def read(self) -> Any:
-        return reader.read(self._row)
-
-
-def content_of(row: XComRow) -> Any:
-    """Return a row as plain JSON, or None if it is not JSON."""
-    try:
-        return rows.peek(row.data)
-    except ValueError:
-        return None
+            yield list(map(FoundXCom, find_rows(wanted, every_index=every_index)))
 
 
 def find_rows(wanted: Origin, *, every_index: bool, for_client: bool = False) -> list[XComRow]:

@@ -13,16 +13,14 @@ from typing import Any, NoReturn
 import msgspec
 import xxhash
 
-from airflow_xcom_offload.compat import envelopes, serde
-from airflow_xcom_offload.compat.origin import Origin, naming
-from airflow_xcom_offload.compat.urls import task_path
+from airflow_xcom_offload.compat.origin import Origin
+from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.errors import DamagedDataError, StorageError
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.keys import location_in
 from airflow_xcom_offload.format.reference import Reference
 from airflow_xcom_offload.pull.api_client import ApiClient
-from airflow_xcom_offload.pull.loader import ValueLoader
-from airflow_xcom_offload.pull.stored_value import Grant, StoredValue
+from airflow_xcom_offload.pull.stored_value import Grant
 from airflow_xcom_offload.stores.base import Buffer, Store
 from airflow_xcom_offload.stores.location import Location
 
@@ -48,39 +46,22 @@ class SentRow(msgspec.Struct, frozen=True):
         return f"SentRow({self.origin})"
 
 
-class RemoteXCom:
-    def __init__(self, client: ApiClient, sent: SentRow) -> None:
-        self.origin, self.written, self.row_size = sent.origin, sent.written, len(sent.text)
-        self._client, self._sent = client, sent
-        if xxhash.xxh3_128_hexdigest(sent.text.encode()) != sent.checksum:
-            raise DamagedDataError(f"{sent.origin} was altered on its way from {client.url}. Try again.")
-        self._row = json.loads(sent.text)
-
-    def open(self) -> StoredValue | None:
-        if (ours := reference.parse(self._row)) is None:
-            return None
-        url = location_in(ours.uri) if isinstance(ours, Reference) else ""
-        with naming(self.origin):
-            return StoredValue(ours, Grant(_ServedStore(self._client, self.origin, url), self._sent.data_key))
-
-    def read(self) -> Any:
-        if stored := self.open():
-            with naming(self.origin):
-                return ValueLoader(stored).whole()
-        return serde.deserialize(self._row) if envelopes.may_be_in(self._sent.text.encode()) else self._row
-
-
-def find(url: str, token: str | None, wanted: Origin, *, every_index: bool) -> list[RemoteXCom]:
+def find(url: str, token: str | None, wanted: Origin, *, every_index: bool) -> list[tuple[XComRow, Grant]]:
     client = ApiClient(url, token)
-    answer = client.get(f"/rows{task_path(*wanted[:3])}", {**_coordinates(wanted), "every_index": int(every_index)})
+    answer = client.get("/rows", wanted, every_index=int(every_index))
     try:
-        return [RemoteXCom(client, sent) for sent in msgspec.json.decode(answer, type=list[SentRow])]
+        return [_received(client, sent) for sent in msgspec.json.decode(answer, type=list[SentRow])]
     except (msgspec.DecodeError, UnicodeError):
         raise client.no_viewer() from None
 
 
-def _coordinates(origin: Origin) -> dict[str, str | int]:
-    return {"key": origin.key, "map_index": origin.map_index}
+def _received(client: ApiClient, sent: SentRow) -> tuple[XComRow, Grant]:
+    row = XComRow(sent.origin, sent.text.encode(), sent.written, current=True)
+    if xxhash.xxh3_128_hexdigest(row.data) != sent.checksum:
+        raise DamagedDataError(f"{row.origin} was altered on its way from {client.url}. Try again.")
+    ours = reference.parse(row.content)
+    url = location_in(ours.uri) if isinstance(ours, Reference) else ""
+    return row, Grant(_ServedStore(client, row.origin, url), sent.data_key)
 
 
 class _ServedStore(Store):
@@ -95,11 +76,10 @@ class _ServedStore(Store):
         self._client, self._origin = client, origin
 
     def read(self, key: str, start: int, end: int) -> Buffer:
-        path, pieces = f"/objects{task_path(*self._origin[:3])}", []
-        for at in range(start, end, LONGEST_RANGE):
-            wanted: dict[str, str | int] = {"name": key, "start": at, "length": min(end - at, LONGEST_RANGE)}
-            pieces.append(self._client.get(path, _coordinates(self._origin) | wanted))
-        return b"".join(pieces)
+        return b"".join(
+            self._client.get("/objects", self._origin, name=key, start=at, length=min(end - at, LONGEST_RANGE))
+            for at in range(start, end, LONGEST_RANGE)
+        )
 
     def read_into(self, key: str, start: int, target: memoryview) -> int:
         data = self.read(key, start, start + len(target))[: len(target)]

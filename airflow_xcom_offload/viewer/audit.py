@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from airflow_xcom_offload.compat import audit
 from airflow_xcom_offload.compat.origin import Origin
-from airflow_xcom_offload.viewer.rows import Wanted
+from airflow_xcom_offload.compat.xcom_tables import XComRow
+from airflow_xcom_offload.viewer.rows import Wanted, parsed
 
 DOWNLOAD, FAILURE = "download", "download_failed"
 _SHOWN_FOR = timedelta(days=1)
@@ -37,9 +38,9 @@ def record(action: str, user: str, origin: Origin, **details: str) -> None:
     )
 
 
-def loggable(at: str, *, is_encrypted: bool) -> str:
+def loggable(at: str, row: XComRow) -> str:
     """The keys and file names in an encrypted value are secret too."""
-    return "…" if is_encrypted and not _POSITIONS.fullmatch(at) else at
+    return "…" if (ours := parsed(row)) and ours.wrapped_key and not _POSITIONS.fullmatch(at) else at
 
 
 def failed_downloads(wanted: Wanted) -> dict[tuple[int | None, str, str], FailedDownload]:

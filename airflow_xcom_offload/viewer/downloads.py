@@ -21,6 +21,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from airflow_xcom_offload.compat.api_server import break_connection
+from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.xcom_tables import XComRow
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.errors import DatabaseError
@@ -33,7 +34,7 @@ from airflow_xcom_offload.parallel import in_background
 from airflow_xcom_offload.pull import common_io
 from airflow_xcom_offload.viewer import audit, limits
 from airflow_xcom_offload.viewer.failures import Failure
-from airflow_xcom_offload.viewer.rows import Wanted, checksum_of, is_encrypted, open_row
+from airflow_xcom_offload.viewer.rows import Wanted, checksum_of, open_row
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +55,12 @@ _LONGEST_HEADER = 1500
 
 
 def only_row(wanted: Wanted) -> XComRow:
-    rows = list(islice(wanted.rows(), None if wanted.checksum else 2))
+    rows = list(islice(wanted.rows(), 1 if wanted.checksum else 2))
+    if not rows and wanted.checksum and any(replace(wanted, checksum=None).rows()):
+        raise Failure(404, "This XCom has been written again since the link was made.")
     if not rows:
         raise Failure(404, "There is no such XCom. If its task was cleared, it has not been written again yet.")
-    if wanted.checksum:
-        rows = [row for row in rows if checksum_of(row) == wanted.checksum][:1]
-    if not rows:
-        raise Failure(404, "This XCom has been written again since the link was made.")
-    if len(rows) > 1 and rows[0].data != rows[1].data:
+    if rows[0].data != rows[-1].data:
         raise Failure(409, "Several XComs have these coordinates. Add the checksum of the one that you want.")
     return rows[0]
 
@@ -113,13 +112,13 @@ class Download(Response):
         return next(self._chunks, None)
 
     def _open(self, *, compress: bool) -> None:
-        row, found = self._row, Found(self._row.origin, None, [])
+        row = self._row
         if ours := reference.parse(row.value):
-            found = replace(find(open_row(row, ours), self._at, MAX_PIECE), origin=row.origin)
+            found = find(open_row(row, ours), self._at, MAX_PIECE)
             data = export(found, self._format)
         else:
-            data = Export(iter([_stock_json(row, self._format, self._at)]), "json")
-        self.headers.update(_headers(data, found))
+            found, data = Found(row.origin, None, []), Export(iter([_stock_json(row, self._format, self._at)]), "json")
+        self.headers.update(_headers(data, _file_name(row.origin, found, data.extension)))
         # Airflow would otherwise compress on its event loop, and drop the length that progress bars need.
         self.headers["Content-Encoding"] = "gzip" if compress else "identity"
         self._chunks = _gzipped(data.chunks) if compress else data.chunks
@@ -136,7 +135,7 @@ class Download(Response):
         await break_connection(send)
 
     def _record(self, action: str, cause: str = "") -> None:
-        at, checksum = audit.loggable(self._at, is_encrypted=is_encrypted(self._row)), checksum_of(self._row)
+        at, checksum = audit.loggable(self._at, self._row), checksum_of(self._row)
         audit.record(action, self._user, self._row.origin, format=self._format, checksum=checksum, at=at, cause=cause)
 
 
@@ -146,8 +145,9 @@ def _gzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _headers(data: Export, found: Found) -> dict[str, str]:
-    headers = {"Content-Disposition": _attachment(found, data.extension), "Content-Type": _MEDIA_TYPES[data.extension]}
+def _headers(data: Export, name: str) -> dict[str, str]:
+    attachment = f"""attachment; filename="{re.sub("[^ -~]", "_", name)}"; filename*=UTF-8''{quote(name)}"""
+    headers = {"Content-Disposition": attachment, "Content-Type": _MEDIA_TYPES[data.extension]}
     if data.size is not None:
         headers["Content-Length"] = str(data.size)
     if names := list(data.non_native_columns):
@@ -157,18 +157,15 @@ def _headers(data: Export, found: Found) -> dict[str, str]:
     return headers
 
 
-def _attachment(found: Found, extension: str) -> str:
+def _file_name(origin: Origin, found: Found, extension: str) -> str:
     """Name the file after its XCom and keys, or as it was stored, with nothing that a header or shell obeys."""
-    origin, value = found.origin, found.value
-    if isinstance(value, File | Folder):
-        name = value.handle.name + ".zip" * isinstance(value, Folder)
-        name = re.sub(r"[^\w. +,=@()-]+", "_", name).encode()[-240:].decode(errors="ignore")
-    else:
-        index = str(origin.map_index) if origin.map_index >= 0 else ""
-        parts = (origin.dag_id, origin.task_id, index, origin.key, "_".join(found.labels))
-        words = (re.sub(r"\W+", "_", part).encode()[:60].decode(errors="ignore") for part in parts if part)
-        name = f"{'-'.join(words)}.{extension}"
-    return f"""attachment; filename="{re.sub("[^ -~]", "_", name)}"; filename*=UTF-8''{quote(name)}"""
+    if isinstance(found.value, File | Folder):
+        name = found.value.handle.name + ".zip" * isinstance(found.value, Folder)
+        return re.sub(r"[^\w. +,=@()-]+", "_", name).encode()[-240:].decode(errors="ignore")
+    index = str(origin.map_index) if origin.map_index >= 0 else ""
+    parts = (origin.dag_id, origin.task_id, index, origin.key, "_".join(found.labels))
+    words = (re.sub(r"\W+", "_", part).encode()[:60].decode(errors="ignore") for part in parts if part)
+    return f"{'-'.join(words)}.{extension}"
 
 
 def _stock_json(row: XComRow, file_format: str, at: str) -> bytes:

@@ -8,7 +8,6 @@ from airflow_xcom_offload import errors
 from airflow_xcom_offload.compat.connections import describe
 from airflow_xcom_offload.inspection.nodes import ChoiceError
 from airflow_xcom_offload.text import printable
-from airflow_xcom_offload.viewer.limits import BusyError, SlowStorageError
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +21,6 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
         404,
         "The API server cannot find the object: {} If tasks can pull it, this server sees other storage.",
     ),
-    (
-        SlowStorageError,
-        504,
-        "The storage is slow or down: {} Try again. If it goes on, check the network between the API server and it.",
-    ),
-    (BusyError, 503, "The API server is busy: {}"),
     (errors.EncryptionKeyError, 502, "The API server cannot decrypt the value: {}"),
     (errors.StorageError, 502, _UNREACHABLE),
     (errors.SettingsError, 502, _UNREACHABLE),

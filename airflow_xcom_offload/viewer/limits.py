@@ -14,8 +14,8 @@ from typing import TypeVar
 import anyio
 from starlette.types import Receive
 
-from airflow_xcom_offload.errors import OffloadError, StorageError
 from airflow_xcom_offload.parallel import in_background
+from airflow_xcom_offload.viewer.failures import Failure
 
 T = TypeVar("T")
 
@@ -30,26 +30,28 @@ _threads = threading.Semaphore(128)
 conversions, transfers = asyncio.Semaphore(4), asyncio.Semaphore(12)
 
 
-class BusyError(OffloadError):
-    pass
+class ClientLeft(Failure):
+    def __init__(self) -> None:
+        # The status is the one that nginx logs. Nobody receives it.
+        super().__init__(499, "The client has left.")
 
 
-class SlowStorageError(StorageError):
-    pass
-
-
-class ClientLeft(Exception):
-    pass
+def _busy(cause: str) -> Failure:
+    return Failure(503, f"The API server is busy: {cause}", "OffloadError")
 
 
 async def in_thread(work: Callable[[], T], seconds: float) -> T:
     if not _threads.acquire(blocking=False):
-        raise BusyError("too many earlier reads are still waiting for the storage. Try again in a minute or two.")
+        raise _busy("too many earlier reads are still waiting for the storage. Try again in a minute or two.")
     running = in_background(work)
     running.add_done_callback(lambda _: _threads.release())
     with anyio.move_on_after(seconds):
         return await asyncio.wrap_future(running)
-    raise SlowStorageError(f"no answer came within {seconds:.0f} seconds.")
+    message = (
+        f"The storage is slow or down: no answer came within {seconds:.0f} seconds. Try again. If it goes on, check "
+        "the network between the API server and it."
+    )
+    raise Failure(504, message, "StorageError")
 
 
 @asynccontextmanager
@@ -57,7 +59,7 @@ async def turn(slots: asyncio.Semaphore) -> AsyncIterator[None]:
     with anyio.move_on_after(QUEUE_SECONDS) as waiting:
         await slots.acquire()
     if waiting.cancelled_caught:
-        raise BusyError("too many downloads are under way. Try again in a moment.")
+        raise _busy("too many downloads are under way. Try again in a moment.")
     try:
         yield
     finally:

@@ -75,14 +75,13 @@ class Listing:
 
     @classmethod
     def of(cls, wanted: Wanted, offset: int) -> Listing:
-        def page(checksum: str | None) -> list[XComRow]:
+        def page(wanted: Wanted) -> list[XComRow]:
             ours = filter(is_ours, wanted.rows(reference.PACKAGE.encode()))
-            matching = (row for row in ours if not checksum or checksum == checksum_of(row))
-            return list(islice(matching, offset, offset + PAGE_SIZE + 1))
+            return list(islice(ours, offset, offset + PAGE_SIZE + 1))
 
-        rows = page(wanted.checksum)
+        rows = page(wanted)
         if was_replaced := bool(wanted.checksum and not rows):
-            rows = page(None)
+            rows = page(replace(wanted, checksum=None))
         dag_id, run_id, task_id = wanted.task
         tries = {each.map_index: each for each in runs.tries([(dag_id, run_id)], task_id, wanted.map_index)}
         failures = audit.failed_downloads(wanted)
@@ -106,7 +105,7 @@ class Listing:
 
 
 def _ordinary_keys(wanted: Wanted) -> list[str]:
-    keys = {row.origin.key for row in wanted.rows() if not is_ours(row)}
+    keys = {row.origin.key for row in replace(wanted, checksum=None).rows() if not is_ours(row)}
     return sorted(key for key in keys if not is_control_key(key))
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import secrets
 from typing import Any
-from urllib.parse import urlencode
 
 import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from airflow_xcom_offload.compat.urls import VIEWER_ROOT, task_path
+from airflow_xcom_offload.compat.urls import VIEWER_ROOT, task_url
 from airflow_xcom_offload.inspection.previews import Preview, View
 from airflow_xcom_offload.text import counted, format_size, printable
 from airflow_xcom_offload.viewer.failures import Failure
@@ -31,78 +30,53 @@ class Links:
     """URLs for one task. They have no host and keep Airflow's base path, so they work behind any proxy."""
 
     def __init__(self, request: Request, wanted: Wanted, view: View) -> None:
-        self.wanted, self.view = wanted, view
-        self._root, self._task = request.scope["root_path"], task_path(*wanted.task)
+        self.wanted, self.view, self._root = wanted, view, request.scope["root_path"]
 
     def in_airflow(self) -> str:
         index = self.wanted.map_index
         mapped = "" if index is None or index < 0 else f"/mapped/{index}"
-        return f"{self._root.removesuffix(VIEWER_ROOT)}{self._task}{mapped}"
+        return task_url(self._root.removesuffix(VIEWER_ROOT), self.wanted.task) + mapped
 
-    def page(self, offset: int = 0) -> str:
-        return self._url("", map_index=self.wanted.map_index, offset=offset or None)
+    def all_values(self) -> str:
+        return task_url(self._root, self.wanted.task, map_index=self.wanted.map_index)
 
-    def neighbour(self, offset: int) -> str:
-        """Another page of the same list."""
-        return self._url("", **self._asked, offset=offset or None)
-
-    def version(self, offset: int) -> str:
-        return self._url("/version", **self._asked, offset=offset or None)
+    def as_asked(self, route: str, **parameters: Any) -> str:
+        """The values that the request named, on any route."""
+        return self._url(route, self.wanted, self.view.at, **parameters)
 
     def inside(self, xcom: ShownXCom, shown: Preview, start: int = 0, column: int = 0) -> str:
-        return self._url("", **_coordinates(xcom, shown), start=start or None, column=column or None)
+        return self._url("", xcom, shown.at, start=start, column=column)
 
     def downloads(self, xcom: ShownXCom, shown: Preview) -> dict[str, str]:
-        return {name: self._url("/download", **_coordinates(xcom, shown), format=name) for name in shown.formats}
+        return {name: self._url("/download", xcom, shown.at, format=name) for name in shown.formats}
 
-    def download(self, file_format: str) -> str:
-        return self._url("/download", **self._asked, format=file_format)
-
-    @property
-    def _asked(self) -> dict[str, Any]:
-        wanted = self.wanted
-        return {
-            "key": wanted.key,
-            "map_index": wanted.map_index,
-            "checksum": wanted.checksum,
-            "at": self.view.at or None,
-        }
-
-    def _url(self, prefix: str, **parameters: Any) -> str:
-        given = urlencode({name: value for name, value in parameters.items() if value is not None})
-        return f"{self._root}{prefix}{self._task}?{given}".removesuffix("?")
+    def _url(self, route: str, xcom: Wanted | ShownXCom, at: str, **parameters: Any) -> str:
+        coordinates = {"key": xcom.key, "map_index": xcom.map_index, "checksum": xcom.checksum}
+        not_default = {name: value for name, value in {"at": at, **parameters}.items() if value}
+        return task_url(self._root + route, self.wanted.task, **coordinates, **not_default)
 
 
 def values(links: Links, listing: Listing, download: str | None) -> HTMLResponse:
     """With ``download``, the page starts one in that format."""
-    offset = listing.offset
-    previous = links.neighbour(max(offset - PAGE_SIZE, 0)) if offset else None
-    following = links.neighbour(offset + PAGE_SIZE) if listing.has_more else None
-    download = None if listing.was_replaced else download
-    context = {"links": links, "listing": listing, "previous": previous, "following": following, "download": download}
-    return _render("values.html", 200, **context)
+    return _render("values.html", 200, links=links, listing=listing, download=download, page_size=PAGE_SIZE)
 
 
 def refusal(request: Request, failure: Failure) -> HTMLResponse:
-    index = {name: value for name, value in request.query_params.items() if name == "map_index"}
-    return _render("refusal.html", failure.status, failure=failure, back=_task_url(request, index))
+    back = _task_url(request, "", {"map_index": request.query_params.get("map_index")})
+    return _render("refusal.html", failure.status, failure=failure, back=back)
 
 
 def after_login(request: Request) -> str:
     """A download would leave the browser on the login form, so it is started from its value's page."""
-    given = dict(request.query_params)
-    if request.scope["endpoint"].__name__ == "download":
+    route, given = request.scope["endpoint"].__name__, dict(request.query_params)
+    if route == "download":
         given["download"] = given.pop("format", "json")
-    return _task_url(request, given, "/api" if request.scope["endpoint"].__name__ == "api" else "")
+    return _task_url(request, "/api" if route == "api" else "", given)
 
 
-def _task_url(request: Request, parameters: dict[str, str], prefix: str = "") -> str:
-    path = task_path(**request.path_params)
-    return f"{request.scope['root_path']}{prefix}{path}?{urlencode(parameters)}".removesuffix("?")
-
-
-def _coordinates(xcom: ShownXCom, shown: Preview) -> dict[str, Any]:
-    return {"key": xcom.key, "map_index": xcom.map_index, "checksum": xcom.checksum, "at": shown.at or None}
+def _task_url(request: Request, route: str, parameters: dict[str, Any]) -> str:
+    task = (request.path_params[name] for name in ("dag_id", "run_id", "task_id"))
+    return task_url(request.scope["root_path"] + route, task, **parameters)
 
 
 def _render(template: str, status: int, **context: Any) -> HTMLResponse:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from airflow_xcom_offload.compat import api_server
+from airflow_xcom_offload.compat.rows import RETURN_KEY
 from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.inspection.previews import View
 from airflow_xcom_offload.pull import selection
@@ -27,8 +27,6 @@ from airflow_xcom_offload.viewer.rows import Wanted
 _TASK = "/dags/{dag_id}/runs/{run_id:path}/tasks/{task_id}"
 #: Airflow's UI leaves the placeholder in the URL of a task that is not mapped.
 _NO_INDEX = "{MAP_INDEX}"
-#: What nginx logs for a client that has left. Nobody receives it.
-_CLIENT_LEFT = 499
 
 _Count = Annotated[int, Query(ge=0, le=10**18)]
 _Format = Literal["parquet", "csv", "csv-exact", "json", "file", "zip"]
@@ -53,11 +51,8 @@ def _wanted(
 _Wanted = Annotated[Wanted, Depends(_wanted)]
 
 
-async def _one(wanted: _Wanted) -> Wanted:
-    key, index = wanted.key, wanted.map_index
-    return dataclasses.replace(
-        wanted, key="return_value" if key is None else key, map_index=-1 if index is None else index
-    )
+async def _one(wanted: _Wanted, key: str = RETURN_KEY) -> Wanted:
+    return msgspec.structs.replace(wanted, key=key, map_index=-1 if wanted.map_index is None else wanted.map_index)
 
 
 async def _view(at: str = "", start: _Count = 0, column: _Count = 0) -> View:
@@ -137,11 +132,6 @@ async def _transfer(request: Request, work: Callable[[], bytes], media_type: str
     body = await limits.while_connected(in_turn(), request.receive)
     headers = {"Content-Encoding": "identity", "Content-Disposition": "attachment"}
     return _private(Response(body, headers=headers, media_type=media_type))
-
-
-@app.exception_handler(limits.ClientLeft)
-async def client_left(request: Request, error: Exception) -> Response:
-    return Response(status_code=_CLIENT_LEFT)
 
 
 @app.exception_handler(HTTPException)

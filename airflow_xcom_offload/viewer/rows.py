@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import xxhash
+from msgspec import Struct
 
 from airflow_xcom_offload.compat import xcom_tables
 from airflow_xcom_offload.compat.xcom_tables import XComRow
@@ -17,8 +17,7 @@ from airflow_xcom_offload.pull.expired import ExpiredRows
 from airflow_xcom_offload.pull.stored_value import StoredValue, locate
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     dag_id: str
     run_id: str
     task_id: str
@@ -33,9 +32,10 @@ class Wanted:
         return self.dag_id, self.run_id, self.task_id
 
     def rows(self, *marks: bytes) -> Iterator[XComRow]:
-        """Yield the rows at these coordinates, whatever their checksums."""
         found = xcom_tables.find(*self.task, key=self.key, map_index=self.map_index, marks=marks)
-        return filter(self.is_permitted, found)
+        return (
+            row for row in found if self.is_permitted(row) and (not self.checksum or self.checksum == checksum_of(row))
+        )
 
     def is_permitted(self, row: XComRow) -> bool:
         """Permission was checked for this spelling of the DAG's id, and a database may compare more loosely."""
@@ -46,11 +46,8 @@ def is_ours(row: XComRow) -> bool:
     return reference.PACKAGE.encode() in row.data and reference.is_ours(row.value)
 
 
-def is_encrypted(row: XComRow) -> bool:
-    return bool((ours := _readable(row)) and ours.wrapped_key)
-
-
-def _readable(row: XComRow) -> Reference | Inline | None:
+def parsed(row: XComRow) -> Reference | Inline | None:
+    """None if the row is not ours, or is damaged."""
     try:
         return reference.parse(row.value) if is_ours(row) else None
     except InvalidRowError:
@@ -59,7 +56,7 @@ def _readable(row: XComRow) -> Reference | Inline | None:
 
 def checksum_of(row: XComRow) -> str:
     """It stays the same through ``rekey``. An encrypted object has no hash, but its name is its own."""
-    ours = _readable(row)
+    ours = parsed(row)
     if ours and ours.hash:
         return ours.hash
     return xxhash.xxh3_128_hexdigest(ours.uri.encode() if isinstance(ours, Reference) else row.data)

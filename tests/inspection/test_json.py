@@ -8,13 +8,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pendulum
+import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_xcom_offload.inspection import arrays, as_json, opening
-from tests.inspection.conftest import saved, strict_json
+from tests.inspection.conftest import preview, saved, strict_json
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -46,6 +47,7 @@ def test_plain_data_is_exported_unchanged(stored, value):
         (dt.timedelta(days=-1, microseconds=500_000), "-P0DT23H59M59.5S"),
         (pendulum.duration(days=2, hours=1), "P2DT1H0M0S"),
         (pd.Timedelta(1), "P0DT0H0M0.000000001S"),
+        (np.array([2], "m8[D]"), ["P2DT0H0M0S"]),
         ([pd.NA, pd.NaT, np.datetime64("NaT", "s")], [None, None, None]),
         (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
         ([np.float32(0.1), np.int8(-3), np.bool_(True), np.float32("nan")], [0.1, -3, True, "NaN"]),
@@ -114,6 +116,32 @@ def test_a_frame_is_a_list_of_records_with_its_index(stored):
         | {"mixed": {"a": 2**70}},
         {"price_1": "y", "price": None, "month": None, "kind": None, "at": None, "mixed": [[1, "eA=="]]},
     ]
+
+
+@pytest.mark.parametrize("rows", [3, 3000], ids=["embedded", "parquet"])
+def test_categories_that_arrow_has_as_text_keep_their_values(stored, rows):
+    frame = pd.DataFrame({"size": [1.5, np.nan, 2.5] * (rows // 3), "id": range(rows), "n": 1})
+    groups = frame.groupby(["size", "id"], dropna=False, sort=False).sum()
+    groups["mixed"] = pd.Categorical([1, "1", None] * (rows // 3))
+    groups["bin"] = pd.cut(np.ones(rows), [0, 1])
+    value, at = (stored([groups]), "0") if rows == 3 else (stored(groups), "")
+    assert [(row["size"], row["mixed"], row["bin"]) for row in strict_json(value, at=at)] == [
+        (1.5, 1, "(0, 1]"),
+        (None, "1", "(0, 1]"),
+        (2.5, None, "(0, 1]"),
+    ] * (rows // 3)
+    assert [row[0] for row in preview(value, at=at, rows=3).rows] == ["1.5", None, "2.5"]
+
+
+def test_wide_integers_are_numbers(stored):
+    numbers = [2**127 - 1, None, -1] * 40
+    assert [row["n"] for row in strict_json(stored(pl.DataFrame({"n": numbers}, {"n": pl.Int128})))] == numbers
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="pyarrow has the type from release 18")
+def test_arrows_uuids_are_text(stored):
+    table = pa.table({"id": pa.array([uuid.UUID(int=1).bytes, None], pa.uuid())})
+    assert strict_json(stored(table)) == [{"id": str(uuid.UUID(int=1))}, {"id": None}]
 
 
 def test_a_range_index_that_means_something_is_kept(stored):

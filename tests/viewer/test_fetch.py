@@ -107,9 +107,9 @@ def test_it_has_the_viewers_permissions(airflow, remote):
     [("exact", "ordinary", "/rows"), ("exact", "large", "/objects"), ("encrypted", "nested", "/objects")],
 )
 def test_bytes_that_change_on_the_way_are_noticed(remote, monkeypatch, task_id, key, route):
-    def altered(client, path, parameters, get=ApiClient.get):
-        data = get(client, path, parameters)
-        if not path.startswith(route):
+    def altered(client, asked, xcom, get=ApiClient.get, **parameters):
+        data = get(client, asked, xcom, **parameters)
+        if asked != route:
             return data
         return data.replace(b"[1,", b"[2,") if route == "/rows" else bytes([data[0] ^ 1]) + data[1:]
 
