@@ -11,7 +11,7 @@ import msgspec
 
 from airflow_xcom_offload.cleanup import contents
 from airflow_xcom_offload.cleanup.deletions import Deletions
-from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, is_own, take_inventory, tally
+from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, Tally, is_own, list_objects, tally, whole_writes
 from airflow_xcom_offload.cleanup.mentions import OUR_ROWS, write_at
 from airflow_xcom_offload.cleanup.progress import Track
 from airflow_xcom_offload.compat import row_edits, runs, xcom_tables
@@ -58,8 +58,9 @@ class Erasure:
         return self.erased_rows == len(self.rows) and self.deletions.deleted == tally(self.writes)
 
     def find(self) -> None:
-        scope = self._scope
-        of_runs = take_inventory(self._settings, self._track, scope._replace(task_id=None).has).writes
+        scope, whole_runs = self._scope, self._scope._replace(task_id=None)
+        objects = list_objects(self._settings, self._track, Tally())
+        of_runs = whole_writes(stored for stored in objects if stored.kind != "record" and whole_runs.has(stored.write))
         is_ours = cache(lambda installation: installation in self._named or is_own(installation))
         for stored in of_runs:
             if scope.has(stored.write):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal, NamedTuple, TypeVar
@@ -88,13 +88,6 @@ class Scope(NamedTuple):
         return is_of_run and (self.task_id is None or write.task == task)
 
 
-class Inventory(NamedTuple):
-    writes: list[StoredWrite]
-    records: list[StoredWrite]
-    #: Files whose names are not ones that we write.
-    ignored: Tally
-
-
 class OtherInstallation(msgspec.Struct):
     id: str
     about: str
@@ -137,25 +130,27 @@ def distinct_locations(settings: Settings) -> list[Location]:
     return list(found.values())
 
 
-def take_inventory(settings: Settings, track: Track, wanted: Callable[[Write], bool] = bool) -> Inventory:
+def list_objects(settings: Settings, track: Track, ignored: Tally) -> Iterator[StoredWrite]:
+    """Yield each object alone, and add to ``ignored`` the files whose names are not ones that we write."""
     locations = distinct_locations(settings)
-    inventory = Inventory([], [], Tally())
     for location in locations:
         inner = [other for other in locations if location.key_of(other.url)]
-        found: dict[Kind, dict[Write, StoredWrite]] = defaultdict(dict)
         for entry in track(settings.store(location).list(), f"Listing {location.url}"):
             if inner and any(other.key_of(location.uri(entry.key)) for other in inner):
                 continue
             write, kind = _write_of(entry.key)
             if write is None:
-                inventory.ignored.add([entry])
-            elif stored := found[kind].get(write):
-                stored.entries.append(entry)
-            elif wanted(write):
-                found[kind][write] = StoredWrite(location, write, kind, [entry])
-        for kind, of_kind in found.items():
-            (inventory.records if kind == "record" else inventory.writes).extend(of_kind.values())
-    return inventory
+                ignored.add([entry])
+            else:
+                yield StoredWrite(location, write, kind, [entry])
+
+
+def whole_writes(objects: Iterable[StoredWrite]) -> list[StoredWrite]:
+    found: dict[tuple[Location, Kind], dict[Write, StoredWrite]] = defaultdict(dict)
+    for stored in objects:
+        if (first := found[stored.location, stored.kind].setdefault(stored.write, stored)) is not stored:
+            first.entries += stored.entries
+    return [stored for alike in found.values() for stored in alike.values()]
 
 
 def _write_of(key: str) -> tuple[Write | None, Kind]:

@@ -6,9 +6,12 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
+
+_PICKLED_AT_ONCE = 64
 
 
 class Track(Protocol):
@@ -28,9 +31,9 @@ def spooled(items: Iterable[T], track: Track, work: str) -> Iterator[Iterator[T]
     The items wait in a private temporary file, since there may be millions.
     """
     with tempfile.TemporaryFile() as file:
-        count = 0
-        for item in track(items, "Reading rows"):
-            pickle.dump(item, file)
-            count += 1
+        left, counts = iter(track(items, "Reading rows")), []
+        while batch := list(islice(left, _PICKLED_AT_ONCE)):
+            pickle.dump(batch, file)
+            counts.append(len(batch))
         file.seek(0)
-        yield iter(track((pickle.load(file) for _ in range(count)), work, count))
+        yield iter(track((item for _ in counts for item in pickle.load(file)), work, sum(counts)))

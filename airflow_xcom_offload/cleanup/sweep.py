@@ -15,8 +15,9 @@ from airflow_xcom_offload.cleanup.inventory import (
     StoredWrite,
     distinct_locations,
     is_own,
+    list_objects,
     other_installations,
-    take_inventory,
+    whole_writes,
 )
 from airflow_xcom_offload.cleanup.progress import Track, untracked
 from airflow_xcom_offload.cleanup.report import Kept, Needed, Report
@@ -74,10 +75,11 @@ class Sweep:
 
     def find(self) -> None:
         report = self.report
-        writes, records, report.ignored = take_inventory(self._settings, self._track)
-        swept, records = self._swept(writes), self._swept(records)
+        listed = whole_writes(list_objects(self._settings, self._track, report.ignored))
+        writes = [stored for stored in listed if stored.kind != "record"]
+        swept, records = self._swept(writes), self._swept([stored for stored in listed if stored.kind == "record"])
         # An object is written before its row, so rows that are read after the listing cover it.
-        needed = self._checker.examine(writes + records, swept + records, self._cutoff)
+        needed = self._checker.examine(listed, swept + records, self._cutoff)
         others = other_installations(writes)
         in_use = [stored for stored in writes if needed.get(stored) is Kept.IN_USE]
         for stored in in_use:

@@ -34,7 +34,7 @@ from airflow_xcom_offload.pull.stored_value import StoredValue
 
 _THREADS = 8
 #: Handing one row to a thread takes longer than checking it on local disk.
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 256
 #: A store that is down makes each request wait, so it is given up after this many failures in a row.
 _MOST_FAILURES = 16
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
-from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, Tally, other_installations, take_inventory, tally
+from airflow_xcom_offload.cleanup.inventory import Scope, StoredWrite, Tally, list_objects, other_installations
 from airflow_xcom_offload.cli.definition import Exit
-from airflow_xcom_offload.cli.output import Output, Rows
+from airflow_xcom_offload.cli.output import Output
 from airflow_xcom_offload.compat import database
 from airflow_xcom_offload.config import settings
 from airflow_xcom_offload.format import keys
@@ -20,24 +20,24 @@ from airflow_xcom_offload.text import format_size
 
 _LEVELS = ("dag", "run", "task")
 
-Usage = list[tuple[list[str], Tally]]
-
 
 @database.as_server()
 def run(args: Namespace, out: Output) -> Exit:
     given = [name for name in (args.dag_id, args.run_id, args.task_id) if name is not None]
-    writes = take_inventory(settings.current(), out.track, chosen_by(args)).writes
     depth = 1 if len(given) == 1 and selection.is_pattern(args.dag_id) else len(given) + 1
     levels = _LEVELS[: _LEVELS.index(args.by) + 1 if args.by else depth]
-    groups, total, others = _usage(writes, len(levels)), tally(writes), other_installations(writes).values()
+    is_chosen, usage = chosen_by(args), _Usage(levels)
+    objects = list_objects(settings.current(), out.track, Tally())
+    # Each object is counted as it passes, so memory does not grow with their number.
+    counted = (usage.add(stored) for stored in objects if stored.kind != "record" and is_chosen(stored.write))
+    others = other_installations(counted).values()
     if out.is_json:
         names = [f"{level}_id" for level in levels]
-        listed = [dict(zip(names, ids, strict=True), objects=held.objects, size=held.size) for ids, held in groups]
-        out.json({"total": total, "groups": listed, "other_installations": {o.id: o.holds for o in others}})
+        groups = [dict(zip(names, ids, strict=True), objects=held.objects, size=held.size) for ids, held in usage]
+        out.json({"total": usage.total, "groups": groups, "other_installations": {o.id: o.holds for o in others}})
         return Exit.OK
-    if groups:
-        out.table(["SIZE", "OBJECTS", *map(str.upper, levels)], _cells(groups), numbers=(0, 1))
-    out.line(f"Total: {total}.")
+    usage.print(out, f"By {levels[-1]}:")
+    out.line(f"Total: {usage.total}.")
     for other in others:
         out.line(f"That includes {other}.")
     return Exit.OK
@@ -57,17 +57,29 @@ def chosen_by(args: Namespace) -> Callable[[Write], bool]:
 
 
 def print_usage(out: Output, title: str, writes: Iterable[StoredWrite]) -> None:
-    out.section(title, ["SIZE", "OBJECTS", "DAG", "RUN", "TASK"], _cells(_usage(writes, len(_LEVELS))), numbers=(0, 1))
-
-
-def _usage(writes: Iterable[StoredWrite], depth: int) -> Usage:
-    """Add up the writes by their first ``depth`` ids, largest first."""
-    groups: dict[tuple[str, ...], Tally] = defaultdict(Tally)
+    usage = _Usage(_LEVELS)
     for stored in writes:
-        groups[stored.folders[:depth]].add(stored.entries)
-    ordered = sorted(groups.items(), key=lambda group: (-group[1].size, group[0]))
-    return [(list(map(keys.readable, folders)), held) for folders, held in ordered]
+        usage.add(stored)
+    usage.print(out, title)
 
 
-def _cells(groups: Usage) -> Rows:
-    return ([format_size(held.size), f"{held.objects:,}", *ids] for ids, held in groups)
+class _Usage:
+    """Adds up objects by their first ids."""
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        self._levels, self.total = levels, Tally()
+        self._groups: dict[tuple[str, ...], Tally] = defaultdict(Tally)
+
+    def add(self, stored: StoredWrite) -> StoredWrite:
+        self._groups[stored.folders[: len(self._levels)]].add(stored.entries)
+        self.total.add(stored.entries)
+        return stored
+
+    def __iter__(self) -> Iterator[tuple[list[str], Tally]]:
+        """Largest first."""
+        for folders, held in sorted(self._groups.items(), key=lambda group: (-group[1].size, group[0])):
+            yield list(map(keys.readable, folders)), held
+
+    def print(self, out: Output, title: str) -> None:
+        rows = ([format_size(held.size), f"{held.objects:,}", *ids] for ids, held in self)
+        out.section(title, ["SIZE", "OBJECTS", *map(str.upper, self._levels)], rows, numbers=(0, 1))

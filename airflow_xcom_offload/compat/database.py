@@ -16,7 +16,7 @@ from airflow_xcom_offload.compat.context import in_isolated_task
 from airflow_xcom_offload.errors import DatabaseError, SettingsError
 
 _PROCESS_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
-_ROWS_AT_ONCE = 500
+_ROWS_AT_ONCE = 200
 
 
 @contextmanager
