@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, chunks_of, from_bools, join, make_table
+from airflow_xcom_offload.codecs.tables.chunks.arrow_types import items_of
 from airflow_xcom_offload.codecs.tables.file import Rows, TableFile
 from airflow_xcom_offload.codecs.tables.filters.labels import Labels
 from airflow_xcom_offload.codecs.tables.native import has_wide_decimals, is_unreadable
@@ -188,8 +189,7 @@ def _is_rounded_by_arrow(data: pa.ChunkedArray) -> bool:
         return any(abs(end or 0) >= _EXACT_IN_A_FLOAT for end in pc.min_max(data).as_py().values())
     if pa.types.is_struct(data.type):
         return any(map(_is_rounded_by_arrow, data.flatten()))
-    is_list = data.type.num_fields == 1 and not pa.types.is_union(data.type)
-    return is_list and _is_rounded_by_arrow(pa.chunked_array([chunk.values for chunk in chunks_of(data)]))
+    return (items := items_of(data)) is not None and _is_rounded_by_arrow(items)
 
 
 def _with_exact_integers(column: pa.ChunkedArray) -> Any:

@@ -95,6 +95,34 @@ def test_value_that_would_change_is_refused(cells, schema):
         streamed([pd.DataFrame({"a": cells})], schema)
 
 
+@pytest.mark.parametrize("make", [pa.table, pl.DataFrame, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("cells", "type_"),
+    [
+        ([{"x": 1, "lost": 2}], pa.struct([("x", pa.int64())])),
+        ([[{"x": 1, "lost": 2}]], pa.list_(pa.struct([("x", pa.int64())]))),
+        ([[2]], pa.list_(pa.bool_())),
+        ([[0.125]], pa.list_(pa.decimal128(10, 2))),
+        ([{"at": dt.datetime(2025, 1, 1, 12)}], pa.struct([("at", pa.date32())])),
+        ([[dt.datetime(2025, 1, 1)]], pa.list_(pa.timestamp("us", "UTC"))),
+        ([1_750_000_000], pa.timestamp("us")),
+        ([dt.timedelta(1)], pa.int64()),
+        ([dt.date(2025, 1, 1)], pa.timestamp("us", "Europe/Berlin")),
+        *([([2**40], pa.decimal32(5, 2))] if hasattr(pa, "decimal32") else []),
+    ],
+)
+def test_value_that_arrow_would_change_is_refused_at_any_depth(cells, type_, make):
+    with pytest.raises(UnsupportedValueError, match=r"column 'a': it cannot be the .* that schema= says"):
+        streamed([make({"a": cells})], one(type_))
+
+
+@pytest.mark.parametrize("make", [pa.table, pl.DataFrame, pd.DataFrame])
+def test_nested_values_are_cast_where_none_changes(make):
+    cells = [[{"n": 1, "text": "x"}, None], None, []]
+    type_ = pa.list_(pa.struct([("n", pa.int8()), ("text", pa.string())]))
+    assert streamed([make({"a": cells})], one(type_)).read().equals(pa.table([cells], schema=one(type_)))
+
+
 def test_categories_keep_their_order_under_a_declared_dictionary():
     chunk = pd.DataFrame({"a": pd.Categorical(["l", "s"], dtype=SIZES)})
     assert_same(streamed([chunk], one(pa.dictionary(pa.int8(), pa.string(), ordered=True))).load(), chunk)

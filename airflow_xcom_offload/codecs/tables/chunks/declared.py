@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, make_table
-from airflow_xcom_offload.codecs.tables.chunks.arrow_types import cast, recoded
+from airflow_xcom_offload.codecs.tables.chunks.arrow_types import cast, items_of, recoded
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
 from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
 from airflow_xcom_offload.codecs.tables.chunks.slices import Copier, Slice, frame_state, slices_of
@@ -155,17 +155,42 @@ def _cast(data: pa.ChunkedArray, kind: Kind, type_: pa.DataType) -> pa.ChunkedAr
         return _from_objects(data, kind, type_)
     if kind.mark and not is_paired(kind.field):
         raise _Misfit("its cells have no Arrow type")
-    data = (part_of(data, "natural") if kind.mark else data).cast(kind.natural_type)
-    if _is.is_timestamp(data.type) and _is.is_timestamp(type_) and bool(data.type.tz) != bool(type_.tz):
+    return _cast_values((part_of(data, "natural") if kind.mark else data).cast(kind.natural_type), type_)
+
+
+def _cast_values(data: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
+    if data.type == type_:
+        return data
+    if data.type.num_fields:
+        _check_inside(data, type_)
+    types = data.type, type_
+    if any(map(_is.is_integer, types)) and any(map(_is.is_temporal, types)):
+        raise _Misfit("a number does not say its unit of time")
+    is_moment = _is.is_timestamp(data.type) or _is.is_date(data.type)
+    if is_moment and _is.is_timestamp(type_) and bool(getattr(data.type, "tz", None)) != bool(type_.tz):
         raise _Misfit("only one of them has a time zone")
     if _is.is_floating(data.type) and _is.is_decimal(type_):  # Arrow would round.
         data = data.cast(pa.large_string())
+    if _is.is_decimal(type_) and type_.bit_width < 128:  # Arrow would let a number overflow.
+        data = cast(data, pa.decimal128(type_.precision, type_.scale))
     result = cast(data, type_)
     # Arrow's safe cast still drops a time of day, and makes true of every number but zero.
     may_lose = (_is.is_date(type_) or _is.is_time(type_) or _is.is_boolean(type_)) and _is.is_primitive(data.type)
     if may_lose and not result.cast(data.type).equals(data):
         raise _Misfit("a value would change")
     return result
+
+
+def _check_inside(data: pa.ChunkedArray, type_: pa.DataType) -> None:
+    """What lists and structs hold must pass the same checks. Arrow also drops the fields that a struct type lacks."""
+    if _is.is_struct(data.type) and _is.is_struct(type_):
+        for field, values in zip(data.type, data.flatten(), strict=True):
+            if (at := type_.get_field_index(field.name)) >= 0:
+                _cast_values(values, type_.field(at).type)
+            elif values.null_count < len(values):
+                raise _Misfit(f"the key {field.name!r} would be lost")
+    elif (items := items_of(data)) is not None and type_.num_fields == 1:
+        _cast_values(items, type_.field(0).type)
 
 
 def _from_objects(data: pa.ChunkedArray, kind: Kind, type_: pa.DataType) -> pa.ChunkedArray:
