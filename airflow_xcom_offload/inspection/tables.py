@@ -16,6 +16,7 @@ from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy, size_of
 from airflow_xcom_offload.codecs.tables.chunks.stored import described
 from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
+from airflow_xcom_offload.codecs.tables.for_readers import label_text
 from airflow_xcom_offload.codecs.tables.header import mark_of, unique_names
 from airflow_xcom_offload.codecs.tables.paired import is_paired
 from airflow_xcom_offload.codecs.tables.parquet.types import holds
@@ -23,7 +24,7 @@ from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.inspection.columns import Column
 from airflow_xcom_offload.inspection.nodes import Node, Table, check_piece
 from airflow_xcom_offload.pull.table_files import open_stored
-from airflow_xcom_offload.text import format_shape, printable
+from airflow_xcom_offload.text import format_shape
 
 _CELLS_AT_ONCE = 250_000
 _BYTES_AT_ONCE = 2 * 1024 * 1024
@@ -55,12 +56,12 @@ class OpenTable(Node):
             descriptions[width:] = [level.values or level for level in index.levels]
         #: The start and step of a pandas index that is not stored as a column, and is not the default.
         self._range = index and index.range
+        names = file.schema.names
         if index and self._range:
-            name = decode(index.names[0]) if isinstance(index.names[0], bytes) else index.names[0]
-            fields.append(pa.field("index" if name is None else printable(str(name)), pa.int64()))
+            names.append(label_text(index.names[0]) or "index")
+            fields.append(pa.field("", pa.int64()))
             descriptions.append("i8")
-        unnamed = "index" if len(fields) == width + 1 else r"level_\1"
-        names = [field.name for field in fields]
+        unnamed = "index" if len(names) == width + 1 else r"level_\1"
         names[width:] = [_UNNAMED_LEVEL.sub(unnamed, name) for name in names[width:]]
         columns = [
             Column(name, at, at >= width, fields[at], descriptions[at], header.library, decode, max_piece)

@@ -144,6 +144,12 @@ def test_arrows_uuids_are_text(stored):
     assert strict_json(stored(table)) == [{"id": str(uuid.UUID(int=1))}, {"id": None}]
 
 
+@pytest.mark.parametrize("name", ["é\n", ("a", "b"), 7])
+def test_a_range_index_is_named_like_any_other(stored, name):
+    ranged, other = (pd.DataFrame({"v": [1, 2]}, pd.Index(labels, name=name)) for labels in (range(5, 7), [5, 6]))
+    assert strict_json(stored(ranged)) == strict_json(stored(other))
+
+
 def test_a_range_index_that_means_something_is_kept(stored):
     frame = pd.DataFrame({"v": np.zeros(60_000, int)}, pd.RangeIndex(10, 120_010, 2, name="id"))
     assert [row["id"] for row in strict_json(stored(frame))] == list(frame.index)
