@@ -67,8 +67,8 @@ class Listing:
     xcoms: list[ShownXCom]
     offset: int
     has_more: bool
-    #: By map index.
-    tries: dict[int, runs.Try]
+    #: Whether a value that is shown will go when its task runs again.
+    is_waiting: bool
     #: Whether the request asked for a value that has been replaced since.
     was_replaced: bool
     ordinary_keys: list[str] = field(default_factory=list)
@@ -90,12 +90,8 @@ class Listing:
             key, index, checksum = row.origin.key, row.origin.map_index, checksum_of(row)
             number = tries[index].number if index in tries else None
             xcoms.append(ShownXCom(key, index, row.written, checksum, number, failures.get((index, key, checksum))))
-        return cls(rows[:PAGE_SIZE], xcoms, offset, len(rows) > PAGE_SIZE, tries, was_replaced)
-
-    @property
-    def is_waiting(self) -> bool:
-        """Whether a value that is shown will go when its task runs again."""
-        return any(self.tries[xcom.map_index].is_waiting for xcom in self.xcoms if xcom.map_index in self.tries)
+        is_waiting = any(tries[xcom.map_index].is_waiting for xcom in xcoms if xcom.map_index in tries)
+        return cls(rows[:PAGE_SIZE], xcoms, offset, len(rows) > PAGE_SIZE, is_waiting, was_replaced)
 
     @property
     def version(self) -> str:

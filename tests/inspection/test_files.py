@@ -2,6 +2,7 @@ import csv
 import io
 import math
 import random
+import threading
 import zipfile
 from decimal import Decimal
 
@@ -151,6 +152,35 @@ def test_a_folder_is_saved_as_a_zip_file_and_each_file_as_it_is(stored, tmp_path
     assert export(value, "file", at="out.plots/é 1.png").extension == "png"
     assert len(zipfile.ZipFile(io.BytesIO(saved(value, "zip", at="out.plots"))).namelist()) == 3
     assert strict_json(value)["out"]["__data__"]["files"] == {name: len(data) for name, data in files.items()}
+
+
+@pytest.fixture
+def large_folder(stored, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/model.bin").write_bytes(random.Random(0).randbytes(12_000_000))
+    return stored(offload(tmp_path / "out"))
+
+
+def test_a_zip_file_that_cannot_be_finished_fails_and_does_not_look_complete(large_folder, folder):
+    with open(max(files_in(folder), key=lambda file: file.stat().st_size), "r+b") as file:
+        file.seek(11_000_000)
+        file.write(b"damage")
+    received = io.BytesIO()
+    with pytest.raises(DamagedDataError):
+        received.writelines(export(large_folder, "zip").chunks)
+    assert received.tell()
+    assert not zipfile.is_zipfile(received)
+
+
+def test_the_writer_of_a_zip_file_stops_when_its_reader_leaves(large_folder):
+    before = set(threading.enumerate())
+    data = export(large_folder, "zip")
+    writers = set(threading.enumerate()) - before
+    del data
+    for thread in writers:
+        thread.join(30)
+    assert writers
+    assert not any(thread.is_alive() for thread in writers)
 
 
 def test_a_row_of_one_null_is_not_a_blank_line(stored):
