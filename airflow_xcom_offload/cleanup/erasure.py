@@ -102,7 +102,8 @@ class Erasure:
             if origin.dag_id == scope.dag_id and scope.run_id in (None, origin.run_id):
                 if scope.task_id in (None, origin.task_id) and self._is_within_reach(ours, origin):
                     self.rows.append((row, origin))
-                if isinstance(ours, Reference):
+                # An earlier attempt's row needs nothing, and a sweep may have taken its index.
+                if isinstance(ours, Reference) and (row.xcom.current or row.table not in xcom_tables.TABLES):
                     references.append((origin, ours))
         return references
 

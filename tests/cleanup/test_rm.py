@@ -92,6 +92,14 @@ def test_tasks_that_share_are_named_and_their_values_say_what_happened(site):
     assert site.cli("verify", "-o", "json").json["expired"] == 2
 
 
+def test_a_task_that_shared_only_in_an_earlier_try_is_not_named(site):
+    site.task()
+    site.push([site.offload(TABLE)[0]], task_id="forward")
+    site.try_again(task_id="forward")
+    assert site.gc()["deleted"]["objects"] == 1
+    assert rm(site, "sales", "run_1", "extract")["shared_with"] == []
+
+
 def test_what_a_task_only_passes_on_stays_with_its_writer(site):
     table, files = site.offload(TABLE)
     site.push([table], task_id="forward")
