@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,7 +68,8 @@ class FoundXCom:
         if stored := self.open():
             with naming(self.origin):
                 return ValueLoader(stored).whole()
-        return serde.deserialize(self.row.content) if envelopes.may_be_in(self.row.data) else self.row.content
+        content = json.loads(self.row.data)
+        return serde.deserialize(content) if envelopes.may_be_in(self.row.data) else content
 
 
 @contextmanager
