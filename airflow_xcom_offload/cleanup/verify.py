@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import NamedTuple
 
 from airflow_xcom_offload.cleanup.inventory import Tally
@@ -27,7 +26,7 @@ from airflow_xcom_offload.errors import (
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.format.keys import location_in
 from airflow_xcom_offload.format.objects import ONE_REQUEST, ObjectReader
-from airflow_xcom_offload.format.reference import Reference
+from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.expired import ExpiredRows
 from airflow_xcom_offload.pull.stored_value import StoredValue
@@ -64,22 +63,27 @@ class Verification:
 
     def run(self, found: Iterable[XComRow], track: Track) -> None:
         """Rows that no task can pull are only counted by key, since an archived one can be restored."""
-        with spooled(self._to_check(found), track, "Checking") as rows:
-            while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        with spooled(found, track, "Checking") as rows:
+            to_check = self._parsed(rows)
+            while batch := list(islice(to_check, _ROWS_AT_ONCE)):
                 shares = [batch[start::_THREADS] for start in range(_THREADS)]
-                outcomes = in_parallel(lambda share: list(map(self._check, share)), shares, threads=_THREADS)
-                for row, outcome in zip(chain(*shares), chain.from_iterable(outcomes), strict=True):
+                outcomes = in_parallel(lambda share: list(starmap(self._check, share)), shares, threads=_THREADS)
+                for (row, _), outcome in zip(chain(*shares), chain.from_iterable(outcomes), strict=True):
                     self._note(row, outcome)
         self.problems.sort()
 
-    def _to_check(self, found: Iterable[XComRow]) -> Iterator[XComRow]:
-        for row in found:
-            if reference.is_ours(content := row.content):
-                with suppress(InvalidRowError):
-                    if (ours := reference.parse(content)) and ours.wrapped_key:
-                        self.rows_by_key[wrapping_key_id(ours.wrapped_key)] += 1
+    def _parsed(self, rows: Iterable[XComRow]) -> Iterator[tuple[XComRow, Reference | Inline]]:
+        for row in rows:
+            try:
+                ours = reference.parse(row.content)
+            except InvalidRowError as error:
                 if row.current:
-                    yield row
+                    self._note(row, Problem(row.origin, not isinstance(error, UnknownVersionError), str(error)))
+                continue
+            if ours and ours.wrapped_key:
+                self.rows_by_key[wrapping_key_id(ours.wrapped_key)] += 1
+            if ours and row.current:
+                yield row, ours
 
     def _note(self, row: XComRow, outcome: _Outcome) -> None:
         self.rows += 1
@@ -91,12 +95,7 @@ class Verification:
         elif not outcome.lost or _is_still_there(row):
             self.problems.append(outcome)
 
-    def _check(self, row: XComRow) -> _Outcome:
-        try:
-            ours = reference.parse(row.content)
-        except InvalidRowError as error:
-            return Problem(row.origin, not isinstance(error, UnknownVersionError), str(error))
-        assert ours is not None, "only our rows are spooled"
+    def _check(self, row: XComRow, ours: Reference | Inline) -> _Outcome:
         # Asking takes a request for each run, and explaining a missing object several for each row.
         if self.expired and self._expired.find(ours):
             return None
@@ -118,18 +117,24 @@ class Verification:
         self._failures[place] = 0
         return sizes
 
-    def _sizes(self, reader: ObjectReader) -> Iterator[int]:
-        for key, written in reader.stored.sizes.items():
-            try:
-                size = reader.store.size(key)
-            except MissingObjectError:
-                raise reader.missing(key) from None
-            if size != written:
-                raise DamagedDataError(f"{reader.store.location.uri(key)} has {size:,} bytes of {written:,}.")
-            yield size
+    def _sizes(self, reader: ObjectReader) -> Iterable[int]:
         if self._deep:
-            for start in range(0, reader.size, ONE_REQUEST):
+            # Reading checks the sizes too, even that of an empty object.
+            for start in range(0, max(reader.size, 1), ONE_REQUEST):
                 reader.read(start, start + ONE_REQUEST)
+        else:
+            _check_sizes(reader)
+        return reader.stored.sizes.values()
+
+
+def _check_sizes(reader: ObjectReader) -> None:
+    for key, written in reader.stored.sizes.items():
+        try:
+            size = reader.store.size(key)
+        except MissingObjectError:
+            raise reader.missing(key) from None
+        if size != written:
+            raise DamagedDataError(f"{reader.store.location.uri(key)} has {size:,} bytes of {written:,}.")
 
 
 def _is_still_there(row: XComRow) -> bool:

@@ -5,6 +5,7 @@ import pytest
 
 from airflow_xcom_offload.cleanup import verify
 from tests.support import metadata
+from tests.support.site import encryption_key
 
 VALUE = {"small": b"a" * 300_000, "large": os.urandom(9_000_000)}
 TASK = {"dag_id": "sales", "run_id": "run_1", "task_id": "extract", "map_index": 4}
@@ -30,13 +31,15 @@ def test_sound_values_pass(site):
     assert (result.code, result.json["rows"], result.json["sound"]) == (0, 2, sound)
 
 
-def test_any_loss_in_any_object_names_the_task(site):
+@pytest.mark.parametrize("keys", ["", encryption_key(1)], ids=["plain", "encrypted"])
+def test_any_loss_in_any_object_names_the_task(site, configure, keys):
+    configure(encryption_keys=keys)
     site.push(task_id="sound")
     for file in site.push(VALUE, map_index=4).files:
         whole = file.read_bytes()
         for harm in (file.unlink, lambda: file.write_bytes(whole[:-1]), lambda: file.write_bytes(whole + b"x")):  # noqa: B023
             harm()
-            assert outcome(site) == (1, 1, 0, [TASK])
+            assert outcome(site) == outcome(site, "--deep") == (1, 1, 0, [TASK])
         file.write_bytes(whole)
         flip(file)
         assert outcome(site, "--deep") == (1, 1, 0, [TASK])
@@ -64,10 +67,10 @@ def test_what_cannot_be_checked_is_neither_sound_nor_a_reason_to_clear(site, con
 def test_a_row_that_a_retry_removes_meanwhile_is_no_loss(site, monkeypatch):
     pushed, check = site.push(), verify.Verification._check
 
-    def check_after_retry(self, row):
+    def check_after_retry(self, *row):
         pushed.root.unlink()
         metadata.execute(metadata.table(metadata.XCOM_TABLE).delete())
-        return check(self, row)
+        return check(self, *row)
 
     monkeypatch.setattr(verify.Verification, "_check", check_after_retry)
     assert outcome(site) == (0, 0, 0, [])
