@@ -30,6 +30,7 @@ from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.expired import ExpiredRows
 from airflow_xcom_offload.pull.stored_value import StoredValue
+from airflow_xcom_offload.stores.local import LocalStore
 
 _THREADS = 8
 #: Handing one row to a thread takes longer than checking it on local disk.
@@ -63,11 +64,14 @@ class Verification:
 
     def run(self, found: Iterable[XComRow], track: Track) -> None:
         """Rows that no task can pull are only counted by key, since an archived one can be restored."""
+        # On local disk, further threads would only wait for Python's lock.
+        is_local = all(location.scheme == "file" for location in self._settings.locations)
+        threads = LocalStore.concurrency if is_local else _THREADS
         with spooled(found, track, "Checking") as rows:
             to_check = self._parsed(rows)
             while batch := list(islice(to_check, _ROWS_AT_ONCE)):
-                shares = [batch[start::_THREADS] for start in range(_THREADS)]
-                outcomes = in_parallel(lambda share: list(starmap(self._check, share)), shares, threads=_THREADS)
+                shares = [batch[start::threads] for start in range(threads)]
+                outcomes = in_parallel(lambda share: list(starmap(self._check, share)), shares, threads=threads)
                 for (row, _), outcome in zip(chain(*shares), chain.from_iterable(outcomes), strict=True):
                     self._note(row, outcome)
         self.problems.sort()
