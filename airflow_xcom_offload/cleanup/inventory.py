@@ -148,17 +148,20 @@ def list_objects(settings: Settings, track: Track, ignored: Tally) -> Iterator[S
 def whole_writes(objects: Iterable[StoredWrite]) -> list[StoredWrite]:
     found: dict[tuple[Location, Kind], dict[Write, StoredWrite]] = defaultdict(dict)
     for stored in objects:
-        if (first := found[stored.location, stored.kind].setdefault(stored.write, stored)) is not stored:
+        alike = found[stored.location, stored.kind]
+        if first := alike.get(stored.write):
             first.entries += stored.entries
+        else:
+            # Most ids repeat, and there may be millions of objects.
+            installation_id, dag, run, task, *rest = stored.write
+            stored.write = Write._make([*map(sys.intern, (installation_id, dag, run, task)), *rest])
+            alike[stored.write] = stored
     return [stored for alike in found.values() for stored in alike.values()]
 
 
 def _write_of(key: str) -> tuple[Write | None, Kind]:
     if (write := Write.of_key(key)) is None:
         return run_of_record(key), "record"
-    # Most ids repeat, and there may be millions of objects.
-    installation_id, dag, run, task, *rest = write
-    write = Write._make([*map(sys.intern, (installation_id, dag, run, task)), *rest])
     return write, "temporary" if key.endswith(".tmp") else "data"
 
 
