@@ -57,6 +57,12 @@ def types_in(type_: pa.DataType) -> Iterator[pa.DataType]:
             yield from types_in(type_.field(number).type)
 
 
+def are_same(one: pa.Array, other: pa.Array) -> bool:
+    """Arrow's ``equals`` takes -0.0 for 0.0, though its searches tell them apart."""
+    has_floats = any(map(pa.types.is_floating, types_in(one.type)))
+    return bool(one.equals(other)) and (not has_floats or array_to_ipc(one) == array_to_ipc(other))
+
+
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

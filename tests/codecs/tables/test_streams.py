@@ -131,6 +131,12 @@ DRIFTS = {
 }
 
 
+def test_dictionaries_that_differ_in_the_sign_of_zero_are_both_kept():
+    chunks = [pa.table({"a": pa.array([zero]).dictionary_encode()}) for zero in (0.0, -0.0)]
+    for file in (streamed(chunks), written(state_of(pa.concat_tables(chunks)).write_parquet)):
+        assert repr(file.load().to_pydict()) == "{'a': [0.0, -0.0]}"
+
+
 @pytest.mark.parametrize("name", DRIFTS)
 def test_drift_changes_no_value(name, combine):
     for chunks in (DRIFTS[name], DRIFTS[name][::-1]):

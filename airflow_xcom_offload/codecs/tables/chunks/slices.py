@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.tables.arrays import (
+    are_same,
     array_from_ipc,
     array_to_ipc,
     chunks_of,
@@ -126,7 +127,7 @@ class Copier:
             return _copy(array)
         # Chunks with the same categories share one copy of them.
         known = self._dictionaries.get(position)
-        if known is None or not known.equals(array.dictionary):
+        if known is None or not are_same(known, array.dictionary):
             known = self._dictionaries[position] = _copy(array.dictionary)
         return pa.DictionaryArray.from_arrays(_copy(array.indices), known, ordered=array.type.ordered, safe=False)
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import Buffer, Sink
-from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc
+from airflow_xcom_offload.codecs.tables.arrays import are_same, array_to_ipc
 from airflow_xcom_offload.codecs.tables.parquet import footer, manifest
 from airflow_xcom_offload.codecs.tables.parquet.stored_schema import Runs
 
@@ -57,7 +57,7 @@ class FileAssembler:
 
     def _number(self, place: tuple[int, int], dictionary: pa.Array) -> int:
         """Store a dictionary, unless the rows before used the same one."""
-        if place not in self._last_used or not self._last_used[place][0].equals(dictionary):
+        if place not in self._last_used or not are_same(self._last_used[place][0], dictionary):
             self._last_used[place] = dictionary, len(self._dictionaries)
             self._room_for_dictionaries -= len(data := array_to_ipc(dictionary))
             fits = self._room_for_dictionaries >= 0
