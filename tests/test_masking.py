@@ -28,7 +28,7 @@ def test_a_detail_of_a_value_that_is_only_large_is_left_in_the_log(masks):
 
 def test_a_value_of_many_parts_adds_few_masks(masks, monkeypatch):
     asked = []
-    monkeypatch.setattr(masking._masker(), "mask_secret", asked.extend)
+    monkeypatch.setattr(masking.masker("log"), "mask_secret", asked.extend)
     masks.add_value([f"part {number:06}" * 50 for number in range(100_000)], is_encrypted=True)
     masks.add_value("a whole command", is_encrypted=True)
     masks.add_value("x" * 10_000_000, is_encrypted=True)

@@ -30,7 +30,7 @@ from airflow_xcom_offload.format.reference import Inline, Reference
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.expired import ExpiredRows
 from airflow_xcom_offload.pull.stored_value import StoredValue
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 
 _THREADS = 8
 #: Handing one row to a thread takes longer than checking it on local disk.

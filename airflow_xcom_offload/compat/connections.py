@@ -103,17 +103,14 @@ def describe(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     first_line = re.sub(r"(?<=://)[^/\s@]*:[^\s@]*@", "", first_line)
     first_line = re.sub(r"\?[\w-]+=[^\s'\"]*", "", first_line)
-    return f"{type(error).__name__}: {str(_redact(first_line))[:400]}".removesuffix(": ")
+    return f"{type(error).__name__}: {masker('_shared.secrets_masker').redact(first_line)[:400]}".removesuffix(": ")
 
 
-def _redact(text: str) -> Any:
-    if AIRFLOW_2:
-        module = "airflow.utils.log.secrets_masker"
-    elif AIRFLOW_VERSION < (3, 1):
-        module = "airflow.sdk.execution_time.secrets_masker"
-    else:
-        module = "airflow.sdk._shared.secrets_masker"
-    return import_module(module).redact(text)
+def masker(module_in_sdk: str) -> Any:
+    """Airflow's secrets masker. From 3.1 its functions are in several modules."""
+    if AIRFLOW_VERSION >= (3, 1):
+        return import_module(f"airflow.sdk.{module_in_sdk}")
+    return import_module(f"airflow.{'utils.log' if AIRFLOW_2 else 'sdk.execution_time'}.secrets_masker")
 
 
 def has_custom_aws_sessions() -> bool:

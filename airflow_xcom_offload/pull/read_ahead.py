@@ -6,11 +6,10 @@ import logging
 import os
 import threading
 from collections import OrderedDict
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
+from functools import partial
 from itertools import islice
-
-from msgspec import Struct
 
 from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.compat import rows
@@ -34,13 +33,14 @@ _MOST_QUEUES = 8
 
 
 class _Prefetched(StoredValue):
-    """Keeps the parts that were fetched for it until they are asked for."""
+    """Starts its download at once, and keeps the parts that were fetched until they are asked for."""
 
-    def __init__(self, row: Reference, settings: Settings) -> None:
+    def __init__(self, row: Reference, settings: Settings, workers: Workers) -> None:
         super().__init__(row, settings)
         self._parts: dict[int, ObjectReader] = {}
         # A part that is shared is often a handle's, of which the task may read little or nothing.
         self._wants_parts = row.parts > 0 and not row.shares
+        self.download = workers.submit(self.fetch)
 
     def fetch(self) -> None:
         """A failure is dropped. The pull then makes the same request, and raises at its own item."""
@@ -54,17 +54,12 @@ class _Prefetched(StoredValue):
         return self._parts.pop(number, None) or super().part(number)
 
 
-class _Download(Struct, frozen=True):
-    value: _Prefetched
-    done: Future[None]
-
-
 class _Queue:
     def __init__(self, upcoming: list[Reference]) -> None:
         self.waiting = OrderedDict.fromkeys(upcoming)
-        self._started: dict[Reference, _Download] = {}
+        self._started: dict[Reference, _Prefetched] = {}
 
-    def take(self, row: Reference) -> _Download | None:
+    def take(self, row: Reference) -> _Prefetched | None:
         """Also drops the rows before this one, which the task has skipped."""
         while (first := next(iter(self.waiting))) != row:
             del self.waiting[first]
@@ -79,50 +74,46 @@ class _Queue:
                 self._stop(row)
             elif row not in self._started:
                 with suppress(OffloadError):
-                    stored = _Prefetched(row, settings)
-                    self._started[row] = _Download(stored, workers.submit(stored.fetch))
+                    self._started[row] = _Prefetched(row, settings, workers)
 
-    def _stop(self, row: Reference) -> _Download | None:
-        """Return the download if it is already under way or done."""
-        download = self._started.pop(row, None)
-        return None if download is None or download.done.cancel() else download
+    def _stop(self, row: Reference) -> _Prefetched | None:
+        """Return the value if its download is already under way or done."""
+        value = self._started.pop(row, None)
+        return None if value is None or value.download.cancel() else value
 
 
 class _ReadAhead:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._queues: list[_Queue] = []
-        self._workers: Workers | None = None
+        self._workers = Workers(_THREADS)
 
     def open(self, row: Reference, settings: Settings) -> StoredValue:
+        """Open a value, which may have been downloaded already, and start on those that will be pulled after it."""
+        if row.form == "handle" or pulling_lazily.get():
+            return StoredValue(row, settings)
         with self._lock:
             queue = next((queue for queue in self._queues if row in queue.waiting), None) or _queue_from(row)
-            download = queue.take(row) if queue else None
+            value = queue.take(row) if queue else None
             if queue:
                 others = [other for other in self._queues if other is not queue]
-                self._queues = [*others, queue][-_MOST_QUEUES:] if queue.waiting else others
-                self._fill(settings)
-        if download is None:
-            return StoredValue(row, settings)
-        wait([download.done])
-        return download.value
+                self._keep([*others, queue][-_MOST_QUEUES:] if queue.waiting else others)
+                for each in self._queues:
+                    each.fill(MEMORY // len(self._queues), self._workers, settings)
+        if value:
+            wait([value.download])
+        return value or StoredValue(row, settings)
 
     def stop(self) -> None:
+        """Drop what was read ahead for a task that ended before it got there."""
         with self._lock:
-            self._queues = []
-            self._close_workers()
+            self._keep([])
 
-    def _close_workers(self) -> None:
-        if self._workers:
+    def _keep(self, queues: list[_Queue]) -> None:
+        self._queues = queues
+        if not queues:
             self._workers.close()
-        self._workers = None
-
-    def _fill(self, settings: Settings) -> None:
-        if not self._queues:
-            self._close_workers()
-        for queue in self._queues:
-            self._workers = self._workers or Workers(_THREADS)
-            queue.fill(MEMORY // len(self._queues), self._workers, settings)
+            self._workers = Workers(_THREADS)
 
 
 def _queue_from(row: Reference) -> _Queue | None:
@@ -144,22 +135,7 @@ def _queue_from(row: Reference) -> _Queue | None:
     return _Queue(references) if row in references else None
 
 
-def _start_afresh() -> None:
-    global _read_ahead
-    _read_ahead = _ReadAhead()
-
-
 _read_ahead = _ReadAhead()
+open_value, stop = _read_ahead.open, _read_ahead.stop
 # A child has none of the threads, and may have a lock that one of them held.
-os.register_at_fork(after_in_child=_start_afresh)
-
-
-def open_value(row: Reference, settings: Settings) -> StoredValue:
-    """Open a value, which may have been downloaded already, and start on those that will be pulled after it."""
-    is_only_opened = row.form == "handle" or pulling_lazily.get()
-    return StoredValue(row, settings) if is_only_opened else _read_ahead.open(row, settings)
-
-
-def stop() -> None:
-    """Drop what was read ahead for a task that ended before it got there."""
-    _read_ahead.stop()
+os.register_at_fork(after_in_child=partial(_ReadAhead.__init__, _read_ahead))

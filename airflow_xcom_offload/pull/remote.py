@@ -81,11 +81,6 @@ class _ServedStore(Store):
             for at in range(start, end, LONGEST_RANGE)
         )
 
-    def read_into(self, key: str, start: int, target: memoryview) -> int:
-        data = self.read(key, start, start + len(target))[: len(target)]
-        target[: len(data)] = data
-        return len(data)
-
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise StorageError(f"through Airflow's API server at {self._client.url}, a value can only be read.")
 

@@ -16,6 +16,7 @@ from airflow_xcom_offload.format.expiry import Expiry
 from airflow_xcom_offload.format.keys import Write, key_in, location_in
 from airflow_xcom_offload.format.objects import ObjectReader, StoredObject
 from airflow_xcom_offload.format.reference import Inline, Reference
+from airflow_xcom_offload.parallel import cached
 from airflow_xcom_offload.stores.base import Store
 from airflow_xcom_offload.stores.location import Location
 
@@ -66,7 +67,6 @@ class StoredValue:
         self.row = row
         self.form: Form = "bundle"
         self.root: Source
-        self._bundle: BundleReader | None = None
         #: The row's own object, which a value that is kept in its row lacks.
         self._object: tuple[ObjectReader, Write, Reference] | None = None
         if isinstance(row, Inline) and not row.wrapped_key:
@@ -87,15 +87,9 @@ class StoredValue:
         self.form = "column" if row.column and row.form == "table" else row.form
         self._object = reader, write, row
 
-    # Not ``cached_property``: up to Python 3.11 it has one lock, so one read that hangs would stop every value's.
-    @property
+    @cached
     def bundle(self) -> BundleReader:
-        self._bundle = self._bundle or BundleReader(self.root)
-        return self._bundle
-
-    @bundle.setter
-    def bundle(self, bundle: BundleReader) -> None:
-        self._bundle = bundle
+        return BundleReader(self.root)
 
     def objects(self) -> list[ObjectReader]:
         """Every object that the value needs, its root first. This reads the index of a bundle that has parts."""

@@ -89,7 +89,7 @@ class Destination:
             if source.store.location.url == self.location.url and bool(stored.data_key) == self.encrypt:
                 write = Write.of_key(stored.key)
                 if write and write.run_folder == self.write.run_folder:
-                    return _done(ObjectReader(self.store, stored, self.origin))
+                    return self._in_background(lambda: stored)
                 if source.store.location == self.location:
                     return self._in_background(partial(self._copy, stored, self._new_key(form)))
             source = source.reopened()
@@ -158,12 +158,6 @@ class Destination:
             raise self._failure
         self._workers = self._workers or Workers(self.store.concurrency, backlog=self.store.concurrency)
         return self._workers.submit(run)
-
-
-def _done(source: ObjectReader) -> Future[ObjectReader]:
-    future: Future[ObjectReader] = Future()
-    future.set_result(source)
-    return future
 
 
 def delete_or_warn(store: Store, doomed: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from airflow_xcom_offload.codecs import conversions
 from airflow_xcom_offload.codecs.classes import Envelope, Instance
 from airflow_xcom_offload.codecs.conversions import COLLECTIONS, Rules
-from airflow_xcom_offload.codecs.values.plain import MAX_ELEMENTS, SCALARS, Field, OverBudget, plain_fields
+from airflow_xcom_offload.codecs.values.plain import MAX_ELEMENTS, SCALARS, Field, TooLarge, plain_fields
 from airflow_xcom_offload.compat import envelopes
 from airflow_xcom_offload.errors import UnsupportedValueError
 
@@ -28,10 +28,6 @@ _compact_json = msgspec.json.Encoder().encode
 _AS_SERIALIZED = Rules(simplify=False, text_keys=False)
 #: Airflow has serializers for some scalars of these families, and we check that each value survives.
 _SCALAR_FAMILIES = ("datetime.", "decimal.", "numpy.number", "pendulum.", "uuid.", "zoneinfo.")
-
-
-class TooLarge(Exception):
-    pass
 
 
 class NotStockSafe(Exception):
@@ -75,9 +71,9 @@ def _count_if_plain(value: Any, rules: Rules, limit: float) -> int:
     try:
         # An element takes at least two bytes.
         fields = plain_fields([value], rules, min(limit / 2, MAX_ELEMENTS)) or []
-    except OverBudget:
+    except TooLarge:
         if limit / 2 < MAX_ELEMENTS:
-            raise TooLarge from None
+            raise
         return 0
     if _total(len, _TEXT, fields) > limit:
         raise TooLarge

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 from msgspec import Struct
@@ -20,29 +19,20 @@ class Output(Struct, frozen=True):
     stored: Stored
 
 
-class _Outputs(threading.local):
-    def __init__(self) -> None:
-        self.call: object = None
-        self.by_key: dict[str, Output] = {}
-
-
-_outputs = _Outputs()
+#: By key, the items of the one call of Airflow's that is pushing a result.
+_by_call: dict[object, dict[str, Output]] = {}
 
 
 def remember(key: str, output: Output) -> None:
     if key != RETURN_KEY and (call := result_being_pushed()) is not None:
-        if call is not _outputs.call:
-            _outputs.call, _outputs.by_key = call, {}
-        _outputs.by_key[key] = output
+        if call not in _by_call:
+            _by_call.clear()
+        _by_call.setdefault(call, {})[key] = output
 
 
 def take(key: str) -> dict[str, Output]:
     """Return the items that were offloaded just now, if this is the push of the dict that holds them."""
-    if key != RETURN_KEY or not _outputs.by_key:
-        return {}
-    call, found = _outputs.call, _outputs.by_key
-    _outputs.call, _outputs.by_key = None, {}
-    return found if call is result_being_pushed() else {}
+    return _by_call.pop(result_being_pushed(), {}) if key == RETURN_KEY and _by_call else {}
 
 
 def shared(mapping: dict[Any, Any], pushed: dict[str, Output], rules: Rules, *, encrypt: bool) -> dict[Any, Any]:

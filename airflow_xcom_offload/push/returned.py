@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from airflow_xcom_offload.codecs.values.plain import OverBudget, plain_fields
+from airflow_xcom_offload.codecs.values.plain import TooLarge, plain_fields
 from airflow_xcom_offload.compat import rows
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.compat.rows import RETURN_KEY
@@ -59,7 +59,7 @@ def _can_be_logged_now(value: Any, origin: Origin) -> bool:
     if value is None:
         return True
     # A bad setting is for the push to report.
-    with suppress(OffloadError, OverBudget, ordinary.TooLarge, ordinary.NotStockSafe):
+    with suppress(OffloadError, TooLarge, ordinary.NotStockSafe):
         current = settings.current()
         if not current.summarize_in_logs:
             return True

@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow_xcom_offload.codecs import conversions
 from airflow_xcom_offload.codecs.scope import PushScope
+from airflow_xcom_offload.codecs.values.plain import TooLarge
 from airflow_xcom_offload.compat import rows, serde
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.config import settings
@@ -52,7 +53,7 @@ def _row(value: Any, origin: Origin, current: Settings) -> Any:
     try:
         if not encrypt:
             return _ordinary_row(value, current, limit)
-    except ordinary.TooLarge:
+    except TooLarge:
         limit = 0
     except ordinary.NotStockSafe:
         pass
@@ -79,5 +80,5 @@ def _ordinary_row(value: Any, current: Settings, limit: float) -> Any:
         raise ordinary.NotStockSafe("a reader would take the row for a reference")
     stored = rows.stock_row(value) if current.pickling else rows.as_stored(row)
     if isinstance(stored, bytes) and len(stored) > limit:
-        raise ordinary.TooLarge
+        raise TooLarge
     return stored

@@ -15,7 +15,7 @@ from airflow_xcom_offload.stores.options import options_for
 
 #: For each scheme: the module in this package, its class, and what to install for it.
 _STORES = {
-    "file": ("local", "LocalStore", "airflow-xcom-offload"),
+    "file": ("local.store", "LocalStore", "airflow-xcom-offload"),
     "s3": ("s3.store", "S3Store", "airflow-xcom-offload"),
     "gs": ("gcs", "GcsStore", "airflow-xcom-offload[gcs]"),
     "abfs": ("azure.store", "AzureStore", "airflow-xcom-offload[azure]"),

@@ -60,9 +60,11 @@ class Store(ABC):
     def read(self, key: str, start: int, end: int) -> Buffer:
         """Return bytes ``start`` to ``end`` (exclusive) in one request; fewer, or none, if the object ends sooner."""
 
-    @abstractmethod
     def read_into(self, key: str, start: int, target: memoryview) -> int:
         """Fill ``target`` as ``read`` would, and return how many bytes there were."""
+        data = self.read(key, start, start + len(target))[: len(target)]
+        target[: len(data)] = data
+        return len(data)
 
     @abstractmethod
     def size(self, key: str) -> int:

@@ -85,7 +85,7 @@ class GcsStore(RemoteStore):
     def __init__(self, location: Location, options: Mapping[str, Any]) -> None:
         super().__init__(location, location.prefix)
         refuse_unknown("gs", options, _OPTIONS)
-        policy = RetryPolicy.from_options(options)
+        policy = RetryPolicy(options)
         retry = DEFAULT_RETRY.with_delay(policy.first_pause, policy.longest_pause).with_timeout(policy.deadline)
         # Keys are never reused, so repeating a write or a delete is safe.
         self._with_retries: dict[str, Any] = {"timeout": policy.timeout, "retry": retry}

@@ -36,11 +36,6 @@ class RemoteStore(Store):
     @abstractmethod
     def _read(self, name: str, start: int, end: int) -> Buffer: ...
 
-    def _read_into(self, name: str, start: int, target: memoryview) -> int:
-        data = self._read(name, start, start + len(target))
-        target[: len(data)] = data
-        return len(data)
-
     @abstractmethod
     def _size(self, name: str) -> int: ...
 
@@ -77,15 +72,9 @@ class RemoteStore(Store):
 
     def read(self, key: str, start: int, end: int) -> Buffer:
         name = self._name(key)
-        with suppress(_PastTheEnd):
+        with suppress(PastTheEndError):
             return self._run("read", key, self._read, name, start, end) if start < end else b""
         return b""
-
-    def read_into(self, key: str, start: int, target: memoryview) -> int:
-        name = self._name(key)
-        with suppress(_PastTheEnd):
-            return self._run("read", key, self._read_into, name, start, target) if target else 0
-        return 0
 
     def size(self, key: str) -> int:
         return self._run("read", key, self._size, self._name(key))
@@ -165,7 +154,7 @@ class RemoteStore(Store):
         if status == 404 and action in ("read", "copy", "delete"):
             return self._missing(key)
         if status == 416:
-            return _PastTheEnd(cannot)
+            return PastTheEndError(cannot)
         if status == 501 and action == "copy":
             return NotOfferedError(cannot)
         if status in (401, 403):
@@ -184,7 +173,7 @@ def keep_out_of_task_logs(library_logger: str) -> None:
         logger.setLevel(logging.WARNING)
 
 
-class _PastTheEnd(StorageError):
+class PastTheEndError(StorageError):
     """The object ends before the range starts."""
 
 

@@ -10,7 +10,7 @@ from airflow_xcom_offload import fetch
 from airflow_xcom_offload.cleanup import sweep
 from airflow_xcom_offload.errors import StorageError
 from airflow_xcom_offload.format import reference
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.support import metadata
 from tests.support.site import LARGE, LONG_ID
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_xcom_offload import StoredTable, fetch
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.support.site import LARGE, encryption_key, on
 
 RUNS, TASKS, KEYS = ["run_1", "run_2"], ["a", "b", "secret"], ["return_value", "other"]

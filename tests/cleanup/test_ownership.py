@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_xcom_offload import fetch
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.support import metadata
 from tests.support.site import LARGE, LONG_ID, encryption_key
 

@@ -9,7 +9,7 @@ from airflow_xcom_offload import ExpiredError, MissingObjectError, fetch
 from airflow_xcom_offload.cleanup import sweep
 from airflow_xcom_offload.compat import AIRFLOW_2, metrics
 from airflow_xcom_offload.errors import StorageError
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.cleanup.as_task import found
 from tests.cleanup.test_gc_interrupted import after_call
 from tests.support.site import LARGE, LONG_ID, WITH_PARTS, days_ago, on

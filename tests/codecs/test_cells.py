@@ -48,7 +48,7 @@ PLAIN = [
 def test_subclass_that_cannot_be_rebuilt_becomes_its_plain_type(cell, plain, folder):
     assert_same(values.plain_form(cell), plain)
     assert_same(values.loads(values.dumps({"in": [cell]})), {"in": [plain]})
-    assert_same(values.loads_each(values.dumps_each([cell, None])), [plain, None])
+    assert_same(list(map(values.loads, values.dumps_each([cell, None]))), [plain, None])
     array = np.empty(1, object)
     array[0] = cell
     assert_same(round_trip(array)[0], plain)

@@ -156,7 +156,7 @@ _JSON = st.recursive(
 def test_stock_row_fits_exactly_when_its_json_does(value, wrap):
     rules, size = current_settings.current().rules, len(json.dumps(wrap(value)))
     assert json.dumps(ordinary.stock_row(wrap(value), rules, size)) == json.dumps(wrap(value))
-    with pytest.raises(ordinary.TooLarge):
+    with pytest.raises(plain.TooLarge):
         ordinary.stock_row(wrap(value), rules, size - 1)
 
 

@@ -16,7 +16,7 @@ from airflow_xcom_offload import OffloadError, offload
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import FunctionCodec
 from airflow_xcom_offload.inspection import outlines
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.inspection.conftest import export, preview, saved, strict_json
 
 

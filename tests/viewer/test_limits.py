@@ -9,7 +9,7 @@ import pytest
 
 from airflow_xcom_offload.compat.plugins import HAS_TABS
 from airflow_xcom_offload.inspection.previews import View
-from airflow_xcom_offload.stores.local import LocalStore
+from airflow_xcom_offload.stores.local.store import LocalStore
 from tests.support.site import on
 
 if not HAS_TABS:

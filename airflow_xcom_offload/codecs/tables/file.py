@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.collector import collector_paused
-from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy, join, rows_of
+from airflow_xcom_offload.codecs.tables.arrays import from_numpy, join, rows_of
 from airflow_xcom_offload.codecs.tables.header import FORMAT, Header
 from airflow_xcom_offload.codecs.tables.native import is_native
 from airflow_xcom_offload.errors import OffloadError
@@ -151,11 +151,6 @@ class TableFile(ABC):
             for group in groups:
                 yield rows_of(group, next(places, range(0)))
                 del group  # Before the next one is decoded.
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        with closing(self.row_groups(columns)) as groups:
-            for group in groups:
-                yield from batches_of(group)
 
     def read(self, columns: Columns = None, rows: range | None = None) -> pa.Table:
         """Download only the row groups that hold ``rows``."""

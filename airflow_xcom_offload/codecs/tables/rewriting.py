@@ -10,7 +10,6 @@ from airflow_xcom_offload.codecs.contract import Sink
 from airflow_xcom_offload.codecs.tables.arrays import is_in_nanoseconds, uses_nanoseconds
 from airflow_xcom_offload.codecs.tables.descriptions import Details, Index
 from airflow_xcom_offload.codecs.tables.file import TableFile
-from airflow_xcom_offload.codecs.tables.for_readers import metadata_for_readers
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.native import is_native
 from airflow_xcom_offload.codecs.tables.parquet import types
@@ -26,17 +25,9 @@ def write_as_one_file(file: TableFile, sink: Sink) -> None:
         for position, field in enumerate(file.schema)
         if (field.name in foreign and is_native(field)) or not types.holds(field.type)
     ]
-    rows = range(file.first_row, file.first_row + file.num_rows)
+    header, rows, coarse = _header_of(file), range(file.num_rows), in_microseconds(file)
     with closing(file.row_groups()) as groups:
-        write_parquet(
-            sink,
-            file.schema,
-            groups,
-            header=_header_of(file),
-            metadata=metadata_for_readers(file.header, file.schema, rows),
-            opaque=opaque,
-            in_microseconds=in_microseconds(file),
-        )
+        write_parquet(sink, file.schema, groups, header=header, rows=rows, opaque=opaque, in_microseconds=coarse)
 
 
 def _header_of(file: TableFile) -> Header:

@@ -40,13 +40,7 @@ class LazyColumn(Struct, frozen=True):
 
 class TableState(Tabular):
     def __init__(
-        self,
-        header: Header,
-        schema: pa.Schema,
-        columns: Sequence[LazyColumn],
-        num_rows: int,
-        *,
-        summary: str,
+        self, header: Header, schema: pa.Schema, columns: Sequence[LazyColumn], num_rows: int, *, summary: str
     ) -> None:
         self.header = header
         self.schema = schema
@@ -81,7 +75,6 @@ class TableState(Tabular):
     def write_parquet(self, sink: Sink, *, for_engines: bool = False) -> None:
         """``for_engines`` takes the time to make a file that any engine reads, and that is quick to read in part."""
         # A small table is embedded, and need not load these.
-        from airflow_xcom_offload.codecs.tables.for_readers import metadata_for_readers
         from airflow_xcom_offload.codecs.tables.parquet import types, writer
 
         ranges = self._ranges()
@@ -100,7 +93,7 @@ class TableState(Tabular):
             self.schema,
             self.slices(),
             header=self.header,
-            metadata=metadata_for_readers(self.header, self.schema, range(self.num_rows)),
+            rows=range(self.num_rows),
             opaque=opaque,
             required={position for position, column in enumerate(self.columns) if column.required},
             in_microseconds=in_microseconds,

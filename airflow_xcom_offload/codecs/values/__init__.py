@@ -5,7 +5,6 @@ The functions here are self-contained, for a table's labels and cells. Whole XCo
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cache
 from typing import Any, NoReturn
 
@@ -16,7 +15,7 @@ from airflow_xcom_offload.codecs.contract import Buffer, Opaque
 from airflow_xcom_offload.codecs.conversions import Rules, cell_rules, subscript
 from airflow_xcom_offload.codecs.values.decoder import Decoder
 from airflow_xcom_offload.codecs.values.encoder import Encoder
-from airflow_xcom_offload.codecs.values.plain import OverBudget, encode, plain_fields
+from airflow_xcom_offload.codecs.values.plain import TooLarge, encode, plain_fields
 from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
 
 _BATCH = 1024
@@ -60,12 +59,8 @@ def dumps_each(values: list[Any]) -> list[bytes]:
 def _each_if_plain(batch: list[Any], rules: Rules) -> list[bytes] | None:
     try:
         return list(map(encode, batch)) if plain_fields(batch, rules) else None
-    except (OverBudget, OverflowError, UnicodeEncodeError, EncodeError):
+    except (TooLarge, OverflowError, UnicodeEncodeError, EncodeError):
         return None
-
-
-def loads_each(items: Iterable[Buffer], *, inert: bool = False) -> list[Any]:
-    return list(map(_decoder(inert).decode, items))
 
 
 class _NoPieces:

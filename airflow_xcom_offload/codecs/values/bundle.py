@@ -55,7 +55,7 @@ class BundleWriter:
         self._group: list[bytes] = []
         self._group_bytes = 0
         self._compressing: deque[Future[list[bytes]]] = deque()
-        self._pool: Workers | None = None
+        self._pool = Workers(_WORKERS)
 
     @property
     def raw_size(self) -> int:
@@ -66,7 +66,6 @@ class BundleWriter:
         self._group.append(data)
         self._group_bytes += len(data)
         if self._group_bytes >= _GROUP_BYTES:
-            self._pool = self._pool or Workers(_WORKERS)
             self._compressing.append(self._pool.submit(_compressed, self._group))
             self._group, self._group_bytes = [], 0
             while self._compressing and (self._compressing[0].done() or len(self._compressing) > 2 * _WORKERS):
@@ -83,8 +82,7 @@ class BundleWriter:
         self._sink.write(struct.pack("<II", _SKIPPABLE_MAGIC, len(index) + 4) + index + struct.pack("<I", len(index)))
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
+        self._pool.close()
 
     def _write(self, frames: list[bytes]) -> None:
         self._index.stored += map(len, frames)

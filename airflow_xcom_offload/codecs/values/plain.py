@@ -26,8 +26,8 @@ _RESERVED = [encode(key) for key in RESERVED_KEYS]
 Field = tuple[set[type], list[Any]]
 
 
-class OverBudget(Exception):
-    pass
+class TooLarge(Exception):
+    """The value is over the limit that was given."""
 
 
 def has_reserved_key(data: bytes, rules: Rules) -> bool:
@@ -45,7 +45,7 @@ def plain_fields(items: list[Any], rules: Rules, budget: float = MAX_ELEMENTS) -
     """Return the items, their children and so on, if all are JSON's own types and all keys are text.
 
     msgspec would write a tuple, set, UUID or dataclass as something else without a word, hence this check.
-    Raises ``OverBudget`` if the containers hold more elements than ``budget``.
+    Raises ``TooLarge`` if the containers hold more elements than ``budget``.
     """
     fields: list[Field] = []
     level, stride = items, 1
@@ -68,7 +68,7 @@ def plain_fields(items: list[Any], rules: Rules, budget: float = MAX_ELEMENTS) -
         size = sum(map(len, containers))
         budget -= size
         if budget < 0:
-            raise OverBudget
+            raise TooLarge
         width = len(containers[0])
         stride = width if 0 < width <= len(containers) and size == width * len(containers) else 1
         level = _children(containers)

@@ -9,7 +9,7 @@ import msgspec
 
 from airflow_xcom_offload.codecs.conversions import Rules
 from airflow_xcom_offload.codecs.values.by_column import ColumnPacker, NotByColumn
-from airflow_xcom_offload.codecs.values.plain import OverBudget, encode, has_reserved_key, plain_fields
+from airflow_xcom_offload.codecs.values.plain import TooLarge, encode, has_reserved_key, plain_fields
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 #: Only a segment of one item is larger.
@@ -69,7 +69,7 @@ def _at_once(batch: list[Any], rules: Rules) -> Run | None:
         elif plain_fields(packed := batch, rules) is None:
             return None
         data = encode(packed)
-    except (NotByColumn, OverBudget, UnsupportedValueError, OverflowError, UnicodeEncodeError, msgspec.EncodeError):
+    except (NotByColumn, TooLarge, UnsupportedValueError, OverflowError, UnicodeEncodeError, msgspec.EncodeError):
         return None
     return None if has_reserved_key(data, rules) else Run(len(batch), data, by_column=type(packed) is not list)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from importlib import import_module
 from itertools import islice
 from typing import Any
 
-from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION
+from airflow_xcom_offload.compat import AIRFLOW_2
+from airflow_xcom_offload.compat.connections import masker
 
 #: A shorter mask would blot out words and numbers all over the log. Airflow 3 has the same limit.
 _SHORTEST = 5
@@ -49,7 +49,7 @@ class Masks:
             form for text in texts if len(text) <= _LONGEST for form in (text, repr(text)[1:-1], repr(f'{text}"')[1:-2])
         ]
         if masks := [form for form in forms if self._admit(form)]:
-            _masker().mask_secret(masks)
+            masker("log").mask_secret(masks)
 
     def redact(self, argument: Any) -> Any:
         """Mask an argument of a log line here and now, which also works for text that is too long for Airflow."""
@@ -57,7 +57,7 @@ class Masks:
             return list(map(self.redact, argument))
         for text in self._too_long if isinstance(argument, str) else ():
             argument = argument.replace(text, "***")
-        return _masker().redact(argument)
+        return masker("log").redact(argument)
 
     def _admit(self, text: str) -> bool:
         size = self._size + len(text.encode(errors="ignore"))
@@ -81,11 +81,3 @@ def _texts_in(value: Any, depth: int = 10) -> Iterator[str]:
             yield from _texts_in(item, depth - 1)
     elif isinstance(value, float) or (type(value) is int and value.bit_length() < 2000):
         yield str(value)
-
-
-def _masker() -> Any:
-    if AIRFLOW_2:
-        return import_module("airflow.utils.log.secrets_masker")
-    return import_module(
-        "airflow.sdk.log" if AIRFLOW_VERSION >= (3, 1) else "airflow.sdk.execution_time.secrets_masker"
-    )

@@ -58,7 +58,7 @@ class AzureStore(RemoteStore):
         super().__init__(location, location.prefix)
         refuse_unknown("abfs", options, _OPTIONS)
         keep_out_of_task_logs("azure")
-        policy = RetryPolicy.from_options(options)
+        policy = RetryPolicy(options)
         self._encryption = {name: options[name] for name in options.keys() & {"encryption_scope"}}
         self._session = requests.Session()
         client_options = {

@@ -29,7 +29,7 @@ _SSE = "x-amz-server-side-encryption"
 
 class S3Options:
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self.retries = RetryPolicy.from_options(options)
+        self.retries = RetryPolicy(options)
         self.upload_timeout = seconds_in(options, "upload_timeout", 600)
         given = _checked(options)
         self.sign_payload = given.get("unsigned_payload") in _OFF

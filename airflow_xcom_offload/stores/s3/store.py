@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from html import escape
 from typing import Any
@@ -15,7 +16,7 @@ from urllib3 import BaseHTTPResponse
 from airflow_xcom_offload.parallel import clean_up, in_parallel
 from airflow_xcom_offload.stores.base import Buffer, Entry, Upload
 from airflow_xcom_offload.stores.location import Location
-from airflow_xcom_offload.stores.remote import RemoteStore, Result
+from airflow_xcom_offload.stores.remote import PastTheEndError, RemoteStore, Result
 from airflow_xcom_offload.stores.s3.access import find_access
 from airflow_xcom_offload.stores.s3.client import Request, S3Client
 from airflow_xcom_offload.stores.s3.errors import S3Error
@@ -59,7 +60,7 @@ class S3Store(RemoteStore):
 
         return self._get(name, start, end, whole)
 
-    def _read_into(self, name: str, start: int, target: memoryview) -> int:
+    def read_into(self, key: str, start: int, target: memoryview) -> int:
         def fill(response: BaseHTTPResponse) -> int:
             if response.status != 206:
                 return io.BytesIO(response.read()[start:]).readinto(target)
@@ -68,7 +69,10 @@ class S3Store(RemoteStore):
                 filled += count
             return filled
 
-        return self._get(name, start, start + len(target), fill)
+        name = self._name(key)
+        with suppress(PastTheEndError):
+            return self._run("read", key, self._get, name, start, start + len(target), fill) if target else 0
+        return 0
 
     def _get(self, name: str, start: int, end: int, read: Callable[[BaseHTTPResponse], Result]) -> Result:
         headers = self._options.to_access | {"range": f"bytes={start}-{end - 1}"}

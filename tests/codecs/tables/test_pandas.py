@@ -219,7 +219,7 @@ def test_series_needs_its_values():
 
 def test_fallback_cells_can_be_shown_inertly():
     file = as_parquet(frame_of(objects(1, pd.DataFrame({"a": [1]}))))
-    number, table = values.loads_each(file.read()["c"].to_pylist(), inert=True)
+    number, table = (values.loads(cell, inert=True) for cell in file.read()["c"].to_pylist())
     assert (number, type(table)) == (1, Opaque)
 
 

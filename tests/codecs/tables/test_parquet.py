@@ -132,7 +132,7 @@ def test_row_groups_are_bounded_when_rows_are_unequal(row_group_bytes):
     row_group_bytes(100_000)
     table = pa.table({"text": [""] * 5000 + ["x" * 10_000] * 100})
     file = as_parquet(table)
-    assert max(batch.nbytes for batch in file.batches()) < 170_000
+    assert max(batch.nbytes for batch in file.row_groups()) < 170_000
     assert_same(file.load(), table)
 
 
@@ -145,7 +145,7 @@ def test_row_group_may_outgrow_its_buffer_at_any_point(length, row_group_bytes):
 
 def test_more_rows_than_pyarrow_puts_in_a_row_group():
     file = as_parquet(pa.table({"nothing": pa.nulls(2**26 + 1)}))
-    assert sum(batch.num_rows for batch in file.batches()) == 2**26 + 1
+    assert sum(batch.num_rows for batch in file.row_groups()) == 2**26 + 1
 
 
 def streamed(schema, batches, **options):
@@ -319,7 +319,7 @@ def test_streams_of_ever_new_categories_do_not_keep_them():
     file, rows = ParquetTable(BytesSource(sink.data())), 0
     tracemalloc.start()
     try:
-        for batch in file.batches():
+        for batch in file.row_groups():
             assert batch["c"][0].as_py() == str(rows)
             rows += batch.num_rows
         kept, _ = tracemalloc.get_traced_memory()

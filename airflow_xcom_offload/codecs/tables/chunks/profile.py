@@ -16,7 +16,6 @@ from airflow_xcom_offload.codecs.tables.chunks.stored import with_descriptions
 from airflow_xcom_offload.codecs.tables.descriptions import (
     Index,
 )
-from airflow_xcom_offload.codecs.tables.for_readers import metadata_for_readers
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
 from airflow_xcom_offload.codecs.tables.pyarrow import extension_names
@@ -104,15 +103,8 @@ class Profile(Struct, frozen=True):
 
     def write(self, sink: Sink, tables: Iterable[pa.Table], last_header: Callable[[], Header] | None = None) -> None:
         """Write conformed rows as one file. A stream gives ``last_header``, since its later rows may bring gaps."""
-        header, schema = self.header, self.schema
-        write_parquet(
-            sink,
-            schema,
-            tables,
-            header=last_header or header,
-            metadata=metadata_for_readers(header, schema),
-            in_microseconds={position for position, kind in enumerate(self.kinds) if kind.fits_microseconds},
-        )
+        coarse = {position for position, kind in enumerate(self.kinds) if kind.fits_microseconds}
+        write_parquet(sink, self.schema, tables, header=last_header or self.header, in_microseconds=coarse)
 
 
 def _positions(targets: list[Kind], kinds: list[Kind], place: Place, *, may_lack: bool) -> Sequence[int | None]:

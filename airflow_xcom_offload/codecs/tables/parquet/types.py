@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs.tables.arrays import chunks_of, from_bools, from_numpy, offsets_of, slots, validity
+from airflow_xcom_offload.codecs.tables.arrays import (
+    chunks_of,
+    from_bools,
+    from_numpy,
+    offsets_of,
+    slots,
+    types_in,
+    validity,
+)
 from airflow_xcom_offload.codecs.tables.header import unique_names
 
 _is = pa.types
@@ -105,11 +113,8 @@ def _is_plain_dictionary(type_: pa.DataType) -> bool:
 
 
 def _depends_on_values(type_: pa.DataType) -> bool:
-    if isinstance(type_, pa.BaseExtensionType):
-        return _depends_on_values(type_.storage_type)
-    if _is.is_dictionary(type_) or _is.is_date64(type_) or _is.is_decimal(type_) or getattr(type_, "unit", None) == "s":
-        return True
-    return any(_depends_on_values(type_.field(number).type) for number in range(type_.num_fields))
+    tests = _is.is_dictionary, _is.is_date64, _is.is_decimal, lambda inner: getattr(inner, "unit", None) == "s"
+    return any(test(inner) for inner in types_in(type_) for test in tests)
 
 
 def _is_searchable(dictionary: pa.Array) -> bool:

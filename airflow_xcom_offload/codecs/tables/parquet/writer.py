@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 
 import pyarrow as pa
 
 from airflow_xcom_offload.codecs.buffers import HUGE_PAGE, allocate
 from airflow_xcom_offload.codecs.contract import Buffer, Sink
+from airflow_xcom_offload.codecs.tables.for_readers import metadata_for_readers
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.parquet import ParquetWriter, manifest, row_groups, types
 from airflow_xcom_offload.codecs.tables.parquet.assembler import EncodedGroup, FileAssembler
@@ -25,7 +26,7 @@ def write_parquet(
     batches: Iterable[pa.RecordBatch | pa.Table],
     *,
     header: Header | Callable[[], Header] = _ARROW_TABLE,
-    metadata: Mapping[bytes, bytes] | None = None,
+    rows: range | None = None,
     opaque: Collection[int] | None = None,
     required: Collection[int] = (),
     in_microseconds: Collection[int] = (),
@@ -35,7 +36,7 @@ def write_parquet(
     """Write batches of any size, all of this schema, in bounded memory, and return how many rows they had.
 
     ``batches`` and ``sink`` are used on the caller's thread only. A function given as ``header`` is called before the
-    first batch, and again after the last. ``metadata`` is for other readers. ``opaque`` lists the columns to store as
+    first batch, and again after the last. ``rows`` labels a range index. ``opaque`` lists the columns to store as
     Arrow IPC: by default, those whose type Parquet cannot hold. ``required`` lists columns that are known to have no
     nulls. ``in_microseconds`` lists nanosecond timestamps that lose nothing in that unit, the finest that Spark reads.
 
@@ -45,8 +46,9 @@ def write_parquet(
     header_now = header if callable(header) else lambda: header
     if opaque is None:
         opaque = [position for position, type_ in enumerate(schema.types) if not types.holds(type_)]
-    hidden = _row_numbers(schema, header_now()) if for_engines else []
-    stored = StoredSchema(schema, set(opaque), hidden, required, in_microseconds, metadata or {})
+    first = header_now()
+    hidden, metadata = _row_numbers(schema, first) if for_engines else [], metadata_for_readers(first, schema, rows)
+    stored = StoredSchema(schema, set(opaque), hidden, required, in_microseconds, metadata)
     width, threads = len(schema), row_groups.cores()
 
     def target(seen_bytes: int) -> int:
