@@ -10,9 +10,10 @@ class OffloadError(Exception):
     xcom: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.xcom}: {self._cause()}" if self.xcom else self._cause()
+        return f"{self.xcom}: {self.cause()}" if self.xcom else self.cause()
 
-    def _cause(self) -> str:
+    def cause(self) -> str:
+        """The message without the XCom's name."""
         return str(self.args[0]) if self.args else ""
 
 
@@ -32,7 +33,7 @@ class UnsupportedValueError(OffloadError, TypeError):
         self.place = step + self.place
         return self
 
-    def _cause(self) -> str:
+    def cause(self) -> str:
         place = self.place if len(self.place) <= 300 else f"{self.place[:150]}…{self.place[-150:]}"
         return f"cannot store value{place}: {self.args[0]}"
 

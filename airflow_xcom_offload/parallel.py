@@ -108,6 +108,18 @@ def in_parallel(
             yield under_way.popleft().result()
 
 
+def in_batches(items: Iterable[Job], size_of: Callable[[Job], int], size: int) -> Iterator[list[Job]]:
+    """Gather neighbours. A batch is yielded as soon as it has reached ``size``, before the next item is read."""
+    batch, room = [], size
+    for item in items:
+        batch.append(item)
+        if (room := room - size_of(item)) <= 0:
+            yield batch
+            batch, room = [], size
+    if batch:
+        yield batch
+
+
 def interruptible(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Wrap something that may block where no signal handler can run, as a name look-up or a hung mount does.
 

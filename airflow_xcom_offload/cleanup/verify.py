@@ -112,12 +112,11 @@ class Verification:
             # A row whose key is gone fails before it could say that it has expired.
             if isinstance(error, ExpiredError) or self._expired.find(ours):
                 return None
-            error.xcom = None
             lost = isinstance(error, MissingObjectError | DamagedDataError)
             if not lost and not isinstance(error, InvalidRowError | EncryptionKeyError):
                 self._failures[place] += 1
-                self._last_failure[place] = f"{place} keeps failing, so this was not tried. Last error: {error}"
-            return Problem(row.origin, lost, str(error))
+                self._last_failure[place] = f"{place} keeps failing, so this was not tried. Last error: {error.cause()}"
+            return Problem(row.origin, lost, error.cause())
         self._failures[place] = 0
         return sizes
 

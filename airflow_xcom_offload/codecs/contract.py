@@ -70,29 +70,33 @@ class Sink(Protocol):
 class Source(Protocol):
     """Bytes that were checked before they are handed out. Thread-safe."""
 
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def concurrency(self) -> int:
-        """How many reads are worth having in flight at once."""
+    size: int
+    #: How many reads are worth having in flight at once.
+    concurrency: int
+    #: Empty for bytes that are only in memory.
+    uri: str
+    is_encrypted: bool
 
     def read(self, start: int, end: int, /) -> memoryview:
         """Return bytes ``start`` to ``end`` (exclusive). A long range is fetched in parallel."""
 
+    def reopened(self) -> Source:
+        """Return one that holds nothing yet. A source keeps up to 8 MiB while it lives, and a handle has thousands."""
 
-class BytesSource(Struct, frozen=True):
+
+class BytesSource:
     """A source for bytes that are already in memory."""
 
-    data: Buffer
-    concurrency: int = 1
+    concurrency, uri, is_encrypted = 1, "", False
 
-    @property
-    def size(self) -> int:
-        return len(self.data)
+    def __init__(self, data: Buffer) -> None:
+        self.data, self.size = data, len(data)
 
     def read(self, start: int, end: int, /) -> memoryview:
         return memoryview(self.data)[start:end]
+
+    def reopened(self) -> BytesSource:
+        return self
 
 
 #: What stored objects are pulled as: a whole value, bytes, a table or single column in memory, or one of the handles.

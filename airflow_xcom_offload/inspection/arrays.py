@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import BytesSource, Source
 from airflow_xcom_offload.errors import DamagedDataError
-from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.inspection.nodes import Binary, Node, holds_nodes
 from airflow_xcom_offload.inspection.scalars import elements
 from airflow_xcom_offload.text import format_shape
@@ -62,4 +61,4 @@ class Array(Node):
 
     @cached_property
     def _source(self) -> Source:
-        return reopened(self._data.source) if isinstance(self._data, Binary) else BytesSource(self._data)
+        return self._data.source.reopened() if isinstance(self._data, Binary) else BytesSource(self._data)

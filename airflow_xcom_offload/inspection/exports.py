@@ -20,7 +20,7 @@ from airflow_xcom_offload.inspection.as_json import json_pieces
 from airflow_xcom_offload.inspection.nodes import Binary, ChoiceError, as_node, image_type
 from airflow_xcom_offload.inspection.opening import Found
 from airflow_xcom_offload.inspection.tables import OpenTable
-from airflow_xcom_offload.parallel import in_background
+from airflow_xcom_offload.parallel import in_background, in_batches
 
 _FILE_CHUNK = 4 * 1024 * 1024
 _TEXT_CHUNK = 256 * 1024
@@ -80,15 +80,8 @@ def _parquet(table: OpenTable) -> Binary | Iterator[bytes]:
 
 
 def _encoded(pieces: Iterable[str]) -> Iterator[bytes]:
-    held = bytearray()
-    for piece in pieces:
-        # UTF-8 cannot hold a lone surrogate. This spells it as JSON does.
-        held += piece.encode(errors="backslashreplace")
-        if len(held) >= _TEXT_CHUNK:
-            yield bytes(held)
-            held.clear()
-    if held:
-        yield bytes(held)
+    # UTF-8 cannot hold a lone surrogate. This spells it as JSON does.
+    return ("".join(batch).encode(errors="backslashreplace") for batch in in_batches(pieces, len, _TEXT_CHUNK))
 
 
 def _written_by(write: Callable[[Sink], None]) -> Iterator[bytes]:

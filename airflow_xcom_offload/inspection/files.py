@@ -11,7 +11,7 @@ from airflow_xcom_offload.codecs.contract import Opaque, Sink, Stored
 from airflow_xcom_offload.codecs.values.long_list import LongList
 from airflow_xcom_offload.compat.origin import Origin
 from airflow_xcom_offload.format.files import entry_of, listing_of
-from airflow_xcom_offload.format.objects import ONE_REQUEST, reopened
+from airflow_xcom_offload.format.objects import ONE_REQUEST
 from airflow_xcom_offload.inspection.nodes import Binary, Container, Node
 from airflow_xcom_offload.pull.downloads import read_exactly
 from airflow_xcom_offload.pull.stored_file import StoredFile
@@ -68,7 +68,7 @@ class Folder(Container):
         @lru_cache(_WINDOWS_KEPT)
         def window(number: int, start: int) -> memoryview:
             """Small files are packed together, and one request fetches many."""
-            source = reopened(self._sources[number])
+            source = self._sources[number].reopened()
             return read_exactly(source, start, min(start + ONE_REQUEST, source.size))
 
         with zipfile.ZipFile(sink, "w") as archive:  # type: ignore[call-overload]

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from airflow_xcom_offload.codecs.contract import BytesSource, Opaque, Source
 from airflow_xcom_offload.codecs.values.long_list import LongList
 from airflow_xcom_offload.errors import OffloadError
-from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.downloads import read_exactly
 from airflow_xcom_offload.text import counted, format_size
@@ -73,10 +72,10 @@ class Binary(Node):
         super().__init__(f"bytes, {format_size(self.size)}")
 
     def head(self, count: int) -> bytes:
-        return self._read(reopened(self.source), 0, count)
+        return self._read(self.source.reopened(), 0, count)
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        source = reopened(self.source)
+        source = self.source.reopened()
         threads = min(source.concurrency, _CHUNKS_AHEAD)
         return in_parallel(lambda start: self._read(source, start, size), range(0, self.size, size), threads=threads)
 

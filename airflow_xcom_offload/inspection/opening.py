@@ -12,7 +12,7 @@ import msgspec
 from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import Buffer, BytesSource, Form, Opaque, Source, Stored
 from airflow_xcom_offload.codecs.values import by_column, tags
-from airflow_xcom_offload.codecs.values.decoder import Decoder
+from airflow_xcom_offload.codecs.values.decoder import Build, Decoder
 from airflow_xcom_offload.codecs.values.long_list import LongList
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.errors import MissingDependencyError
@@ -81,7 +81,7 @@ class _NodeDecoder(Decoder):
         return self._stored.part(number)
 
     def embedded_table(self, data: bytes) -> Table:
-        return self._table(Stored("table", [BytesSource(data)]), embedded=True)
+        return self._table(Stored("table", [BytesSource(data)]))
 
     def stored(self, form: Form, numbers: Sequence[int], state: Any = None) -> Any:
         if form == "bundle":
@@ -93,10 +93,10 @@ class _NodeDecoder(Decoder):
 
         return node_of(stored, self._stored.row.origin)
 
-    def _table(self, stored: Stored, *, embedded: bool = False) -> Table:
+    def _table(self, stored: Stored) -> Table:
         from airflow_xcom_offload.inspection.tables import OpenTable
 
-        return Table(partial(OpenTable, stored, self.decode, self._max_piece, embedded=embedded))
+        return Table(partial(OpenTable, stored, self.decode, self._max_piece))
 
     def _open(self, data: Buffer | msgspec.Raw) -> Any:
         if len(data) <= _DECODED_WHOLE:
@@ -114,15 +114,12 @@ class _NodeDecoder(Decoder):
             return _collection(_COLLECTIONS[tag], self._open(data))
         return super()._extension(tag, data)
 
-    def _codec(self, data: memoryview) -> Any:
-        return _from_state(*self._open(data))
+    def _one(self, builder: Callable[..., Build], data: memoryview) -> Any:
+        *header, state = self._open(data)
+        return builder(*header)(state)
 
-    def _codec_builder(self, name: str) -> Callable[[Any], Any]:
+    def _codec_builder(self, name: str) -> Build:
         return partial(_from_state, name)
-
-    def _instance(self, data: memoryview) -> Any:
-        name, _, state = self._open(data)
-        return Opaque(name, state)
 
 
 def _collection(name: str, items: Any) -> Any:

@@ -65,7 +65,7 @@ class Outline:
             try:
                 part.fill(part.read())
             except OffloadError as error:
-                part.fail(printable(str(error).removeprefix(f"{error.xcom}: ")))
+                part.fail(printable(error.cause()))
         return self.shown
 
     def _of(self, value: Any, view: View, label: str, depth: int, *, listed_only: bool = False) -> Preview:

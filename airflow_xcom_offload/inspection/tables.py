@@ -14,13 +14,12 @@ import pyarrow as pa
 
 from airflow_xcom_offload.codecs.contract import Stored
 from airflow_xcom_offload.codecs.tables.arrays import batches_of, from_numpy, size_of
-from airflow_xcom_offload.codecs.tables.chunks.stored import described
+from airflow_xcom_offload.codecs.tables.descriptions import described
 from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.for_readers import label_text
 from airflow_xcom_offload.codecs.tables.header import mark_of, unique_names
 from airflow_xcom_offload.codecs.tables.paired import is_paired
 from airflow_xcom_offload.codecs.tables.parquet.types import holds
-from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.inspection.columns import Column
 from airflow_xcom_offload.inspection.nodes import Node, Table, check_piece
 from airflow_xcom_offload.pull.table_files import open_stored
@@ -39,15 +38,13 @@ class OpenTable(Node):
 
     kind, formats = "table", Table.formats
 
-    def __init__(
-        self, stored: Stored, decode: Callable[[bytes], Any], max_piece: int | None, *, embedded: bool
-    ) -> None:
+    def __init__(self, stored: Stored, decode: Callable[[bytes], Any], max_piece: int | None) -> None:
         first, *others = stored.sources
-        self.stored, self.embedded = Stored(stored.form, [reopened(first), *others], stored.state), embedded
-        self.file = file = EmbeddedTable(first.read(0, first.size)) if embedded else open_stored(self.stored)
+        self.stored = Stored(stored.form, [first.reopened(), *others], stored.state)
+        self.file = file = open_stored(self.stored)
+        self.embedded, width = isinstance(file, EmbeddedTable), file.num_columns
         self._max_piece, self._excess_bytes = max_piece, file.excess_bytes()
-        (header, descriptions), fields = described(file), list(file.schema)
-        width = len(fields) - len(header.index_columns)
+        (header, descriptions), fields = described(file.header, file.schema), list(file.schema)
         kind = _LIBRARY_NAMES.get(header.library, "") + header.codec.partition(".")[2]
         super().__init__(f"{kind}, {format_shape([file.num_rows, width] if header.is_frame else [file.num_rows])}")
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from airflow_xcom_offload.codecs.contract import Source
 from airflow_xcom_offload.errors import DamagedDataError, StorageError, TargetExistsError
 from airflow_xcom_offload.format.files import FileEntry
-from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.parallel import in_parallel
 
 _RANGE = 8 * 1024 * 1024
@@ -74,7 +73,7 @@ def _windows(files: Sequence[FileEntry], sources: Sequence[Source]) -> Iterator[
         for start in range(entry.offset - entry.offset % _RANGE, entry.end, _RANGE) if entry.size else ():
             by_source[entry.source][start].append(entry)
     for number, windows in by_source.items():
-        source = reopened(sources[number])
+        source = sources[number].reopened()
         yield from ((source, start, entries) for start, entries in windows.items())
 
 

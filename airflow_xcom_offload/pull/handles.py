@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.contract import BytesSource, Form, Handle, Source, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.config import settings
+from airflow_xcom_offload.errors import OffloadError
 from airflow_xcom_offload.format.objects import ObjectReader, StoredObject
 from airflow_xcom_offload.pull.stored_value import locate
 
@@ -37,7 +38,20 @@ class StoredHandle(Handle):
     @property
     def is_encrypted(self) -> bool:
         """If so, printing it shows only its type and size."""
-        return any(isinstance(source, ObjectReader) and source.stored.data_key for source in self._stored.sources)
+        return any(source.is_encrypted for source in self._stored.sources)
+
+    def _uris_for_others(self) -> list[str]:
+        """For a program that reads the objects by itself."""
+        if self.is_encrypted:
+            self._refuse(
+                "it is encrypted, so no other program can read it by its URI. Read it in a task, or take its task out "
+                "of [xcom_offload] encrypt."
+            )
+        return [source.uri for source in self._stored.sources if source.uri]
+
+    def _refuse(self, message: str) -> NoReturn:
+        with naming(self._origin):
+            raise OffloadError(message)
 
     def __deepcopy__(self: Self, memo: object = None) -> Self:
         return self

@@ -11,7 +11,7 @@ from typing import IO, Any
 from airflow_xcom_offload.codecs.contract import Source, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.format.files import entry_of
-from airflow_xcom_offload.format.objects import BLOCK, ONE_REQUEST, ObjectReader
+from airflow_xcom_offload.format.objects import BLOCK, ONE_REQUEST
 from airflow_xcom_offload.pull import downloads, scratch
 from airflow_xcom_offload.pull.handles import StoredHandle
 from airflow_xcom_offload.text import format_size
@@ -63,8 +63,7 @@ class StoredFile(Downloadable):
     @property
     def uri(self) -> str | None:
         """The object that holds just this file. None if it is packed with others: ``offload(file)`` gives it one."""
-        source = self._source
-        uri = source.uri_for_others() if isinstance(source, ObjectReader) else None
+        [uri] = self._uris_for_others()
         return uri if self.has_own_object else None
 
     def open(self, mode: str = "rb", **text_options: Any) -> IO[Any]:

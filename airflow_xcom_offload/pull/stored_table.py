@@ -11,7 +11,6 @@ from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import BytesSource, Stored
 from airflow_xcom_offload.compat.origin import Origin, naming
 from airflow_xcom_offload.errors import OffloadError
-from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.parallel import cached
 from airflow_xcom_offload.pull.handles import StoredHandle
 from airflow_xcom_offload.pull.table_layout import OWN_FILE, Layout, even_ranges
@@ -51,7 +50,7 @@ class StoredTable(StoredHandle):
         self._layout = None if stored.state is None else Layout.of(stored.state)
         self._shape = (self._layout.num_rows, self._layout.num_columns) if self._layout else shape
         self._has_whole_files = not self._layout or all(piece.is_whole for piece in self._layout.pieces)
-        self._is_embedded = not (from_offload or self._layout or isinstance(stored.sources[0], ObjectReader))
+        self._is_embedded = not (from_offload or self._layout or stored.sources[0].uri)
 
     @cached
     def schema(self) -> pyarrow.Schema:
@@ -71,7 +70,7 @@ class StoredTable(StoredHandle):
     @property
     def shape(self) -> tuple[int, int]:
         if self._shape is None:
-            self._shape = self._file.num_rows, len(self._file.schema) - len(self._file.header.index_columns)
+            self._shape = self._file.num_rows, self._file.num_columns
         return self._shape
 
     @property
@@ -81,10 +80,10 @@ class StoredTable(StoredHandle):
     @property
     def uri(self) -> str | None:
         """The one Parquet file that holds exactly these rows. None for a small table that ``lazy()`` found."""
-        if not isinstance(self._stored.sources[0], ObjectReader):
+        if not self._stored.sources[0].uri:
             return None
         if len(uris := self.uris) > 1:
-            self._refuse(
+            self._no_uri(
                 f"is in {len(uris):,} files, so it has no single URI. Its uris, and the macro table_uris(), "
                 "list them all"
             )
@@ -95,9 +94,9 @@ class StoredTable(StoredHandle):
         """The Parquet files that together hold exactly these rows, in order, with no connection id."""
         uris = self._file_uris()
         if not self._has_whole_files:
-            self._refuse("has only some of the rows of a file, as a partition does, and an engine would read them all")
+            self._no_uri("has only some of the rows of a file, as a partition does, and an engine would read them all")
         if len(set(uris)) < len(uris):
-            self._refuse("has one file twice, and some engines would read it once")
+            self._no_uri("has one file twice, and some engines would read it once")
         return uris
 
     @property
@@ -218,23 +217,17 @@ class StoredTable(StoredHandle):
 
     @cached
     def _file(self) -> TableFile:
-        from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
         from airflow_xcom_offload.pull.table_files import open_stored
 
         with naming(self._origin):
-            if self._is_embedded:
-                source = self._stored.sources[0]
-                return EmbeddedTable(source.read(0, source.size))
             return open_stored(self._stored)
 
     def _file_uris(self) -> list[str]:
-        uris = [source.uri_for_others() for source in self._stored.sources if isinstance(source, ObjectReader)]
-        return uris or self._refuse("is so small that it was kept inside its value, and has no file")
+        return self._uris_for_others() or self._no_uri("is so small that it was kept inside its value, and has no file")
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def _no_uri(self, problem: str) -> NoReturn:
         """An engine reads the files by itself, so they must hold exactly the table's rows."""
-        with naming(self._origin):
-            raise OffloadError(f"the table {problem}. {OWN_FILE}")
+        self._refuse(f"the table {problem}. {OWN_FILE}")
 
     def _run(self, action: Callable[[Scan], T], columns: Columns, filters: Any, limit: int | None = None) -> T:
         from airflow_xcom_offload.codecs.tables.scan import Scan

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from airflow_xcom_offload.codecs.contract import BytesSource, Source, Stored
 from airflow_xcom_offload.codecs.tables.arrays import make_table, rows_of
+from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.file import Statistics, TableFile
 from airflow_xcom_offload.codecs.tables.header import Header
+from airflow_xcom_offload.codecs.tables.parquet.footer import MAGIC
 from airflow_xcom_offload.codecs.tables.parquet.foreign import ForeignTable
 from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
-from airflow_xcom_offload.format.objects import reopened
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.table_layout import Layout, Piece
 
@@ -34,7 +35,7 @@ Opener = Callable[[Source, bool], TableFile]
 
 
 def open_stored(stored: Stored) -> TableFile:
-    return ParquetTable(stored.sources[0]) if stored.state is None else open_in_pieces(stored)
+    return _open(stored.sources[0], False) if stored.state is None else open_in_pieces(stored)
 
 
 def open_in_pieces(stored: Stored, opener: Opener | None = None) -> PiecedTable:
@@ -43,16 +44,17 @@ def open_in_pieces(stored: Stored, opener: Opener | None = None) -> PiecedTable:
     if stored.state is not None:
         return PiecedTable(stored.sources, Layout.of(stored.state), opener)
     file = opener(stored.sources[0], False)
-    width = len(file.schema) - len(file.header.index_columns)
-    layout = Layout([piece_of(file, range(file.num_rows))], width, file.non_native_columns)
+    layout = Layout([piece_of(file, range(file.num_rows))], file.num_columns, file.non_native_columns)
     return PiecedTable(stored.sources, layout, opener)
 
 
 def file_opener() -> Opener:
-    return cast(Opener, lru_cache(_OPEN_FILES)(lambda source, from_spark: _open(reopened(source), from_spark)))
+    return cast(Opener, lru_cache(_OPEN_FILES)(lambda source, from_spark: _open(source.reopened(), from_spark)))
 
 
 def _open(source: Source, from_spark: bool) -> TableFile:
+    if not source.uri and source.read(0, len(MAGIC)) != MAGIC:
+        return EmbeddedTable(source.read(0, source.size))
     return ForeignTable(source) if from_spark else ParquetTable(source)
 
 
@@ -144,7 +146,7 @@ class PiecedTable(TableFile):
             is_all_wanted = all_columns and piece.is_whole and len(wanted) == len(piece.group_rows)
             # The first file is open already.
             if number and is_all_wanted and source.size <= _FETCHED_AHEAD_BYTES:
-                file = _open(BytesSource(reopened(source).read(0, source.size)), piece.from_spark)
+                file = _open(BytesSource(source.reopened().read(0, source.size)), piece.from_spark)
             else:
                 file = self._file(number)
             held = list(_groups_of(file, piece.rows).items())

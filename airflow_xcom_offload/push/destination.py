@@ -82,37 +82,35 @@ class Destination:
 
     def share(self, form: Form, source: Source) -> Future[ObjectReader]:
         """Refer to an object of this run where it is. Any other is copied, since it goes when its own run does."""
-        if isinstance(source, ObjectReader):
-            stored = source.stored
-            if stored.data_key and not self.encrypt:
-                raise NeedsEncryption
-            if source.store.location.url == self.location.url and bool(stored.data_key) == self.encrypt:
-                write = Write.of_key(stored.key)
-                if write and write.run_folder == self.write.run_folder:
-                    return self._in_background(lambda: stored)
-                if source.store.location == self.location:
-                    return self._in_background(partial(self._copy, stored, self._new_key(form)))
-            source = source.reopened()
-        writer = self.open(form, is_stream=True)
+        if source.is_encrypted and not self.encrypt:
+            raise NeedsEncryption
+        if isinstance(source, ObjectReader) and source.is_encrypted == self.encrypt:
+            stored, location = source.stored, source.store.location
+            write = Write.of_key(stored.key)
+            if location.url == self.location.url and write and write.run_folder == self.write.run_folder:
+                return self._in_background(lambda: stored)
+            if location == self.location:
+                return self._in_background(partial(self._copy, stored, self._new_key(form)))
+        source, writer = source.reopened(), self.open(form, is_stream=True)
         for start in range(0, source.size, _COPY_BYTES):
             writer.write(source.read(start, start + _COPY_BYTES))
         return self.commit(writer, _STREAMS_RANGED_FROM)
 
-    def wrote(self, source: ObjectReader) -> bool:
-        return self.write.has(source.stored.key)
+    def wrote(self, source: Source) -> bool:
+        return self.write.has(source.uri.removeprefix(self.location.uri("")))
 
     def discard(self, sources: Iterable[ObjectReader]) -> None:
         """Delete objects that this write made on its way, and that nothing has named."""
         delete_or_warn(self.store, [key for source in sources for key in source.stored.sizes])
 
-    def log_offload(self, summary: str, objects: Sequence[ObjectReader]) -> None:
+    def log_offload(self, summary: str, objects: Sequence[Source]) -> None:
         where = objects[0].uri if objects else self.location.uri(self.write.folder)
         seconds = time.perf_counter() - self._started
         log.info("Offloaded %s to %s in %.2f s", self.sized(summary, objects), where, seconds)
         size = sum(each.size for each in objects if self.wrote(each))
         metrics.succeeded("offload", self.origin.dag_id, self.location.scheme, size, seconds)
 
-    def sized(self, summary: str, objects: Sequence[ObjectReader]) -> str:
+    def sized(self, summary: str, objects: Sequence[Source]) -> str:
         """What a row or a log may say of these objects."""
         return f"{type_alone(summary) if self.encrypt else summary}, {format_size(sum(each.size for each in objects))}"
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 from airflow_xcom_offload.codecs.contract import Source, Stored
 from airflow_xcom_offload.codecs.tables.chunks.joining import Join
 from airflow_xcom_offload.codecs.tables.chunks.stream import WriteFile
-from airflow_xcom_offload.format.objects import ObjectReader
 from airflow_xcom_offload.parallel import in_parallel
 from airflow_xcom_offload.pull.table_files import (
     FILES_AHEAD,
@@ -31,7 +30,7 @@ def join_tables(stored: Sequence[Stored], write_file: WriteFile) -> Stored:
     join = Join(parts)
 
     def is_kept(number: int) -> bool:
-        return join.fits(number) and isinstance(parts[number].sources[0], ObjectReader)
+        return join.fits(number) and bool(parts[number].sources[0].uri)
 
     def written(numbers: list[int]) -> PiecedTable:
         return open_in_pieces(Stored("handle", [write_file(lambda sink: join.write(sink, numbers))]), opener)
@@ -62,10 +61,9 @@ def _has_files_like(part: PiecedTable, header: bytes, schema: pa.Schema) -> bool
 
 def _merged(parts: list[PiecedTable], opener: Opener) -> Iterator[tuple[Source, Piece]]:
     """Neighbouring partitions of a file become one piece, so that all of them are the whole file again."""
-    runs: list[tuple[ObjectReader, list[Piece]]] = []
+    runs: list[tuple[Source, list[Piece]]] = []
     for part in parts:
         for source, piece in zip(part.sources, part.layout.pieces, strict=True):
-            assert isinstance(source, ObjectReader), "any other part was written to the store"
             if runs and (runs[-1][0].uri, runs[-1][1][-1].rows.stop) == (source.uri, piece.start):
                 runs[-1][1].append(piece)
             else:

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import accumulate, chain
+from operator import attrgetter
 from typing import Any
 
 from airflow_xcom_offload.codecs.contract import Sink
 from airflow_xcom_offload.errors import UnsupportedValueError
 from airflow_xcom_offload.format.files import FileEntry, Listing, stored_file, stored_folder
 from airflow_xcom_offload.format.objects import ObjectReader
+from airflow_xcom_offload.parallel import in_batches
 from airflow_xcom_offload.pull.stored_file import StoredFile
 from airflow_xcom_offload.pull.stored_folder import StoredFolder
 from airflow_xcom_offload.push import local_files
@@ -73,15 +75,8 @@ def _offload_folder(top: LocalFile, destination: Destination) -> StoredFolder:
 
 def _by_object(files: Collection[LocalFile]) -> Iterator[list[LocalFile]]:
     """Yield the packs, of which there is at least one, and then each large file alone."""
-    pack: list[LocalFile] = []
-    size = 0
-    for file in (file for file in files if file.size < _PACKED_BELOW):
-        if size >= _PACK_BYTES:
-            yield pack
-            pack, size = [], 0
-        pack.append(file)
-        size += file.size
-    yield pack
+    small = (file for file in files if file.size < _PACKED_BELOW)
+    yield from list(in_batches(small, attrgetter("size"), _PACK_BYTES)) or [[]]
     yield from ([file] for file in files if file.size >= _PACKED_BELOW)
 
 

@@ -26,8 +26,7 @@ from airflow_xcom_offload.push.join_tables import join_tables
 def offload_table(data: Any, schema: Any, destination: Destination) -> StoredTable:
     writer = _TableWriter(destination, schema)
     table = writer.table_of(data)
-    sources = [source for source in table.as_stored().sources if isinstance(source, ObjectReader)]
-    own = {source.uri: source for source in sources if destination.wrote(source)}
+    own = {source.uri: source for source in table.as_stored().sources if destination.wrote(source)}
     if on_the_way := [source for source in writer.written if source.uri not in own]:
         destination.discard(on_the_way)
     if own:
@@ -75,7 +74,7 @@ class _TableWriter:
     def _in_one_file(self, table: StoredTable) -> StoredTable:
         stored = table.as_stored()
         file = open_stored(stored)
-        if stored.state is None and file.for_engines and isinstance(stored.sources[0], ObjectReader):
+        if stored.state is None and file.for_engines and stored.sources[0].uri:
             return table if table.from_offload else self._handle(stored.sources[0], table.shape)
         return self._handle(self._write_file(partial(write_as_one_file, upgraded(file))), table.shape)
 

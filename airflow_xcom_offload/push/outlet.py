@@ -43,8 +43,7 @@ class BundleOutlet:
             )
 
         def number_of(source: Source) -> int:
-            identity = source.uri if isinstance(source, ObjectReader) else source
-            if identity not in self._numbers:
+            if (identity := source.uri or source) not in self._numbers:
                 self._numbers[identity] = self._numbered(destination.share(stored.form, source))
             return self._numbers[identity]
 

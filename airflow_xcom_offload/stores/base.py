@@ -36,8 +36,9 @@ class Store(ABC):
     concurrency: int
     #: Set once access was denied, so that ``open_store`` reads the connection again: its keys may have been replaced.
     stale = False
-    _part_size = 4 << 20
-    _parts_at_once = 1
+    #: An upload's part size, and how many parts are sent at once. A stream may be far larger, and has room to buffer.
+    _parts = 4 << 20, 1
+    _parts_of_streams: tuple[int, int] | None = None
 
     def __init__(self, location: Location, folder: str = "") -> None:
         self.location = location
@@ -48,13 +49,11 @@ class Store(ABC):
     def put(self, key: str, data: Buffer) -> None:
         """Write an object in one request, atomically and durably."""
 
-    def upload(self, key: str) -> Upload:
-        """Start an object of unknown size, in bounded memory."""
-        return self._upload(key, self._part_size, self._parts_at_once)
-
-    def upload_stream(self, key: str) -> Upload:
-        """Like ``upload``, for data that is not held in memory: it may be far larger, and there is room to buffer."""
-        return self.upload(key)
+    def upload(self, key: str, *, is_stream: bool = False) -> Upload:
+        """Start an object of unknown size, in bounded memory. A stream is data that is not held in memory."""
+        start, explaining = partial(self._start_parts, self._name(key)), partial(self._explaining, "write", key)
+        part_size, threads = (is_stream and self._parts_of_streams) or self._parts
+        return Upload(partial(self.put, key), start, explaining, part_size=part_size, threads=threads)
 
     @abstractmethod
     def read(self, key: str, start: int, end: int) -> Buffer:
@@ -73,7 +72,7 @@ class Store(ABC):
     def copy(self, source: str, target: str) -> None:
         """Duplicate an object of any size inside the store. The copy counts as modified now."""
         size = self.size(source)
-        with self.upload_stream(target) as upload:
+        with self.upload(target, is_stream=True) as upload:
             for start in range(0, size, _COPY_SIZE):
                 upload.write(self.read(source, start, start + _COPY_SIZE))
 
@@ -99,10 +98,6 @@ class Store(ABC):
     @abstractmethod
     def _explaining(self, action: str, key: str) -> AbstractContextManager[None]:
         """Turn what goes wrong into an ``OffloadError``."""
-
-    def _upload(self, key: str, part_size: int, threads: int) -> Upload:
-        start, explaining = partial(self._start_parts, self._name(key)), partial(self._explaining, "write", key)
-        return Upload(partial(self.put, key), start, explaining, part_size=part_size, threads=threads)
 
     def _name(self, key: str) -> str:
         if not is_key(key):

@@ -80,7 +80,7 @@ class _ResumableUpload(PartWriter):
 
 
 class GcsStore(RemoteStore):
-    _part_size = _CHUNK_SIZE
+    _parts = _CHUNK_SIZE, 1
 
     def __init__(self, location: Location, options: Mapping[str, Any]) -> None:
         super().__init__(location, location.prefix)

@@ -27,15 +27,9 @@ class FailedDownload(NamedTuple):
 
 
 def record(action: str, user: str, origin: Origin, **details: str) -> None:
-    audit.record(
-        action,
-        {"key": origin.key, **{name: text for name, text in details.items() if text}},
-        user=user,
-        dag_id=origin.dag_id,
-        run_id=origin.run_id,
-        task_id=origin.task_id,
-        map_index=origin.map_index,
-    )
+    coordinates = origin._asdict()
+    given = {"key": coordinates.pop("key")} | {name: text for name, text in details.items() if text}
+    audit.record(action, given, user, **coordinates)
 
 
 def loggable(at: str, row: XComRow) -> str:

@@ -43,7 +43,6 @@ class Failure(Exception):
         for kind, status, sentence in _KINDS:
             if isinstance(error, kind) and isinstance(error, errors.OffloadError):
                 public = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-                cause = printable(str(error).removeprefix(f"{error.xcom}: "))
-                return cls(status, sentence.format(cause), public.__name__)
+                return cls(status, sentence.format(printable(error.cause())), public.__name__)
         log.error("Cannot read an offloaded XCom", exc_info=error)
         return cls(500, f"The value cannot be read here ({describe(error)}). The API server's log has the details.")

@@ -122,6 +122,11 @@ class TableFile(ABC):
     def num_rows(self) -> int:
         return self.group_starts[-1]
 
+    @property
+    def num_columns(self) -> int:
+        """Without a pandas index."""
+        return len(self.schema) - len(self.header.index_columns)
+
     def statistics(self, position: int) -> Statistics | None:
         """Return the statistics of a whole column, if every row group has exact ones."""
         groups = [group for group in self.group_statistics(position) if group is not None and group.is_exact]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import geopandas
@@ -13,14 +14,12 @@ from airflow_xcom_offload.codecs.tables.pandas import frames
 from airflow_xcom_offload.codecs.tables.pandas.labels import pack, unpack
 from airflow_xcom_offload.codecs.tables.state import TableState
 
+_encode_series = partial(frames.encode_series, codec="geopandas.GeoSeries")
+
 
 def _encode_frame(frame: Any) -> TableState:
     active = pack(frame.active_geometry_name, ", its geometry's name")
     return frames.encode_frame(frame, "geopandas.GeoDataFrame", geometry=active)
-
-
-def _encode_series(series: Any) -> TableState:
-    return frames.encode_series(series, "geopandas.GeoSeries")
 
 
 def _decode_frame(selection: Selection) -> Any:

@@ -18,6 +18,7 @@ from airflow_xcom_offload.codecs.tables.filters.labels import Labels
 from airflow_xcom_offload.codecs.tables.native import has_wide_decimals, is_unreadable
 from airflow_xcom_offload.codecs.tables.paired import natural_schema, natural_table
 from airflow_xcom_offload.errors import OffloadError
+from airflow_xcom_offload.parallel import in_batches
 
 if TYPE_CHECKING:
     from airflow_xcom_offload.codecs.tables.filters.conditions import ConditionFilter
@@ -150,16 +151,10 @@ def _gathered(
     file: TableFile, numbers: list[int], groups: Iterable[pa.Table], nbytes: int
 ) -> Iterator[tuple[pa.Table, NDArray[np.int64]]]:
     """Join row groups up to about this size, and say where their rows stood. Each call of a filter has a fixed cost."""
-    tables, rows, room = [], [], nbytes
-    for number, group in zip(numbers or [0], groups, strict=True):
-        tables.append(group)
-        rows.append(np.arange(group.num_rows) + file.group_starts[number])
-        room -= group.get_total_buffer_size() + rows[-1].nbytes
-        if room <= 0:
-            yield join(tables), np.concatenate(rows)
-            tables, rows, room = [], [], nbytes
-    if tables:
-        yield join(tables), np.concatenate(rows)
+    numbered = zip(numbers or [0], groups, strict=True)
+    for batch in in_batches(numbered, lambda pair: pair[1].get_total_buffer_size() + 8 * pair[1].num_rows, nbytes):
+        rows = [np.arange(group.num_rows) + file.group_starts[number] for number, group in batch]
+        yield join([group for _, group in batch]), np.concatenate(rows)
 
 
 def _kept(table: pa.Table, mask: NDArray[np.bool_]) -> pa.Table:

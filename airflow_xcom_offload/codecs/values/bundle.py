@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import struct
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import accumulate
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ import zstandard
 
 from airflow_xcom_offload.codecs.contract import Buffer, Sink, Source
 from airflow_xcom_offload.errors import DamagedDataError
-from airflow_xcom_offload.parallel import Workers
+from airflow_xcom_offload.parallel import Workers, in_batches
 
 #: The index sits in a frame that zstd skips, so ``zstd -d`` gives plain MessagePack.
 _SKIPPABLE_MAGIC = 0x184D2A50
@@ -123,7 +123,7 @@ class BundleReader:
         except (IndexError, zstandard.ZstdError) as error:
             raise _malformed(error) from None
 
-    def frames(self, numbers: range) -> dict[int, Any]:
+    def frames(self, numbers: list[int]) -> dict[int, Any]:
         """Decompress several with one call, on any thread. The result is empty if that cannot be done."""
         # Not every build has this call. A frame that is left out is read alone, and then tells what is wrong.
         with suppress(AttributeError, NotImplementedError, ValueError, zstandard.ZstdError):
@@ -144,17 +144,11 @@ class FramesAhead:
 
     def __init__(self, bundle: BundleReader) -> None:
         self._bundle, self._pool = bundle, Workers(2)
-        self._groups: list[range] = []
-        start = size = 0
-        for number in range(bundle.root):
-            size += bundle.raw_size(number)
-            if size >= _GROUP_BYTES:
-                self._groups.append(range(start, number + 1))
-                start, size = number + 1, 0
+        self._groups = list(in_batches(range(bundle.root), bundle.raw_size, _GROUP_BYTES))
         self._started: dict[int, Future[dict[int, Any]]] = {}
 
     def frame(self, number: int) -> Buffer:
-        group = bisect_right(self._groups, number, key=attrgetter("stop"))
+        group = bisect_left(self._groups, number, key=itemgetter(-1))
         # The first group is not worth waiting for.
         for upcoming in range(max(group, 1), min(group + _GROUPS_AHEAD, len(self._groups))):
             if upcoming not in self._started:

@@ -48,8 +48,8 @@ class Decoder:
             tags.BIG_INT: lambda data: int.from_bytes(data, "big", signed=True),
             tags.SURROGATE_TEXT: lambda data: str(data, "utf-8", "surrogatepass"),
             tags.PAIRS: lambda data: dict(zip(*self.decode(data), strict=True)),
-            tags.CODEC: self._codec,
-            tags.INSTANCE: self._instance,
+            tags.CODEC: partial(self._one, self._codec_builder),
+            tags.INSTANCE: partial(self._one, self._class_builder),
             tags.ENVELOPE: self._envelope,
             tags.BLOB: lambda data: Blob(bytearray(data)),
             tags.TABLE: lambda data: pieces.embedded_table(bytes(data)),
@@ -67,8 +67,8 @@ class Decoder:
             tags.RAGGED: lambda data: by_column.read_ragged(*self.decode(data)),
             tags.REPEATED: lambda data: by_column.read_repeated(*self.decode(data)),
             tags.CODEC_ALL: lambda data: by_column.read_all(*self.decode(data)),
-            tags.CODEC_EACH: lambda data: self._each(self._codec_builder, data),
-            tags.INSTANCE_EACH: lambda data: self._each(self._class_builder, data),
+            tags.CODEC_EACH: partial(self._each, self._codec_builder),
+            tags.INSTANCE_EACH: partial(self._each, self._class_builder),
         }
 
     def close(self) -> None:
@@ -102,13 +102,9 @@ class Decoder:
         source = self._pieces.part(_decode_number(data))
         return source.read(0, source.size)
 
-    def _codec(self, data: memoryview) -> Any:
-        name, state = self.decode(data)
-        return self._codec_builder(name)(state)
-
-    def _instance(self, data: memoryview) -> Any:
-        name, version, state = self.decode(data)
-        return self._class_builder(name, version)(state)
+    def _one(self, builder: Callable[..., Build], data: memoryview) -> Any:
+        *header, state = self.decode(data)
+        return builder(*header)(state)
 
     def _each(self, builder: Callable[..., Build], data: memoryview) -> list[Any]:
         *header, states = self.decode(data)

@@ -1,7 +1,7 @@
 """Checked objects: the one writer and the one verifying reader that every codec goes through."""
 
 from airflow_xcom_offload.format.objects.blocks import BLOCK, ONE_REQUEST, StoredObject
-from airflow_xcom_offload.format.objects.reading import ObjectReader, reopened
+from airflow_xcom_offload.format.objects.reading import ObjectReader
 from airflow_xcom_offload.format.objects.writing import ObjectWriter
 
-__all__ = ["BLOCK", "ONE_REQUEST", "ObjectReader", "ObjectWriter", "StoredObject", "reopened"]
+__all__ = ["BLOCK", "ONE_REQUEST", "ObjectReader", "ObjectWriter", "StoredObject"]

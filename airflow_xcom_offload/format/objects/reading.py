@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow_xcom_offload.codecs.buffers import allocate
-from airflow_xcom_offload.codecs.contract import Source
 from airflow_xcom_offload.compat import metrics
 from airflow_xcom_offload.compat.origin import Origin, naming
-from airflow_xcom_offload.errors import DamagedDataError, MissingObjectError, OffloadError
+from airflow_xcom_offload.errors import DamagedDataError, MissingObjectError
 from airflow_xcom_offload.format import expiry
 from airflow_xcom_offload.format.objects import blocks
 from airflow_xcom_offload.format.objects.blocks import BLOCK, ONE_REQUEST, AlteredBlock, StoredObject
@@ -31,7 +30,7 @@ class ObjectReader:
     def __init__(self, store: Store, stored: StoredObject, origin: Origin) -> None:
         self.store, self.stored, self.origin = store, stored, origin
         self.size, self.concurrency = stored.size, store.concurrency
-        self.uri = store.location.uri(stored.key)
+        self.uri, self.is_encrypted = store.location.uri(stored.key), bool(stored.data_key)
         self._progress = Progress("reading", self.uri, stored.size)
         self._lock = threading.Lock()
         self._prefetched: memoryview | None = None
@@ -42,18 +41,7 @@ class ObjectReader:
         return self._progress.done
 
     def reopened(self) -> ObjectReader:
-        """Return a reader that holds nothing yet. A reader keeps up to 8 MiB for as long as it lives."""
         return ObjectReader(self.store, self.stored, self.origin)
-
-    def uri_for_others(self) -> str:
-        """The URI to give to a program that reads the object by itself."""
-        if self.stored.data_key:
-            with naming(self.origin):
-                raise OffloadError(
-                    "it is encrypted, so no other program can read it by its URI. Read it in a task, or take its task "
-                    "out of [xcom_offload] encrypt."
-                )
-        return self.uri
 
     def prefetch(self) -> memoryview:
         """Fetch what every read needs: the whole of a small object, or a large one's block hashes."""
@@ -156,11 +144,6 @@ class ObjectReader:
         )
         error.xcom = str(self.origin)
         return error
-
-
-def reopened(source: Source) -> Source:
-    """Use this for a source that outlives the read, as a handle's do. A value may have thousands."""
-    return source.reopened() if isinstance(source, ObjectReader) else source
 
 
 def _size_problem(found: int, written: int) -> str:

@@ -19,7 +19,7 @@ class ObjectWriter:
     def __init__(self, store: Store, key: str, *, encrypt: bool = False, is_stream: bool = False) -> None:
         self._store, self._key = store, key
         self._blocks = Encryptor() if encrypt else Hasher()
-        self._upload = store.upload_stream(key) if is_stream else store.upload(key)
+        self._upload = store.upload(key, is_stream=is_stream)
         self._is_committed = False
         self._progress = Progress("writing", store.location.uri(key))
         #: The keys that may exist in the store.

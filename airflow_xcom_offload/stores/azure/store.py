@@ -52,7 +52,7 @@ class _BlockWriter(PartWriter):
 
 class AzureStore(RemoteStore):
     #: A blob has at most 50,000 blocks, which makes 400 GB.
-    _part_size, _parts_at_once = 8 << 20, 4
+    _parts = 8 << 20, 4
 
     def __init__(self, location: Location, options: Mapping[str, Any]) -> None:
         super().__init__(location, location.prefix)

@@ -14,7 +14,7 @@ import msgspec
 from urllib3 import BaseHTTPResponse
 
 from airflow_xcom_offload.parallel import clean_up, in_parallel
-from airflow_xcom_offload.stores.base import Buffer, Entry, Upload
+from airflow_xcom_offload.stores.base import Buffer, Entry
 from airflow_xcom_offload.stores.location import Location
 from airflow_xcom_offload.stores.remote import PastTheEndError, RemoteStore, Result
 from airflow_xcom_offload.stores.s3.access import find_access
@@ -23,15 +23,14 @@ from airflow_xcom_offload.stores.s3.errors import S3Error
 from airflow_xcom_offload.stores.s3.multipart import MultipartUpload, checksum_header, headers_to_create
 from airflow_xcom_offload.stores.s3.options import S3Options, content_md5
 
-#: Some servers insist that all parts are of one size, so these allow 63 GB and 168 GB.
-_PART_SIZE, _STREAM_PART_SIZE = 6 << 20, 16 << 20
 _COPIED_PART_SIZE = 512 << 20
 #: Large enough that the GIL is seldom needed, small enough to be copied while it is in the CPU's cache.
 _CHUNK_SIZE = 512 << 10
 
 
 class S3Store(RemoteStore):
-    _part_size, _parts_at_once = _PART_SIZE, 8
+    #: Some servers insist that all parts are of one size, so these allow 63 GB and 168 GB.
+    _parts, _parts_of_streams = (6 << 20, 8), (16 << 20, 4)
     _permissions = (
         "use s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload and s3:ListBucket there, "
         "and the KMS key if there is one"
@@ -41,9 +40,6 @@ class S3Store(RemoteStore):
         super().__init__(location, location.prefix)
         self._options = S3Options(options)
         self._client = S3Client(location.bucket, find_access(location.conn_id, location.bucket), self._options)
-
-    def upload_stream(self, key: str) -> Upload:
-        return self._upload(key, _STREAM_PART_SIZE, threads=4)
 
     def _put(self, name: str, data: Buffer) -> None:
         body = [view.cast("B")] if (view := memoryview(data)).nbytes else []

@@ -20,7 +20,7 @@ from airflow_xcom_offload.codecs.contract import BytesSource
 from airflow_xcom_offload.codecs.tables import paired
 from airflow_xcom_offload.codecs.tables.embedded import EmbeddedTable
 from airflow_xcom_offload.codecs.tables.file import Statistics
-from airflow_xcom_offload.codecs.tables.header import FORMAT, MARK
+from airflow_xcom_offload.codecs.tables.header import FORMAT, MARK, Header
 from airflow_xcom_offload.codecs.tables.parquet import footer, ranges, reader, row_groups, writer
 from airflow_xcom_offload.codecs.tables.parquet.reader import ParquetTable
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet
@@ -148,12 +148,13 @@ def test_more_rows_than_pyarrow_puts_in_a_row_group():
     assert sum(batch.num_rows for batch in file.row_groups()) == 2**26 + 1
 
 
-def streamed(schema, batches, **options):
+ARROW_TABLE = Header("pyarrow.Table")
+
+
+def streamed(schema, batches, header=ARROW_TABLE):
     sink = MemorySink()
-    rows = write_parquet(sink, schema, batches, **options)
-    file = ParquetTable(BytesSource(sink.data()))
-    assert file.num_rows == rows
-    return file
+    write_parquet(sink, schema, map(pa.table, batches), header=header)
+    return ParquetTable(BytesSource(sink.data()))
 
 
 def test_stream_of_small_batches_makes_few_row_groups():
@@ -179,8 +180,6 @@ def test_stream_refuses_what_would_change():
     vast = pa.record_batch({"when": pa.array([2**62], pa.timestamp("s"))})
     with pytest.raises(UnsupportedValueError, match="column 'when'"):
         streamed(vast.schema, [vast])
-    with pytest.raises(UnsupportedValueError, match="batch 0 has another schema"):
-        streamed(pa.schema([("when", pa.int8())]), [vast])
 
 
 def test_errors_of_sinks_and_sources_come_out_as_themselves(orders, row_group_bytes):
@@ -313,7 +312,7 @@ def test_streams_of_ever_new_categories_do_not_keep_them():
             )
 
     sink = MemorySink()
-    write_parquet(sink, next(batches()).schema, batches())
+    write_parquet(sink, next(batches()).schema, map(pa.table, batches()), header=ARROW_TABLE)
     early = sum(map(len, sink.pieces[:-2]))
     assert early > 0.95 * len(sink.data()), "the dictionaries waited for the manifest"
     file, rows = ParquetTable(BytesSource(sink.data())), 0

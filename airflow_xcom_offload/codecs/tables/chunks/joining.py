@@ -15,8 +15,7 @@ from airflow_xcom_offload.codecs.tables.chunks import drift
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
 from airflow_xcom_offload.codecs.tables.chunks.outdated import upgraded
 from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
-from airflow_xcom_offload.codecs.tables.chunks.stored import described
-from airflow_xcom_offload.codecs.tables.descriptions import Object
+from airflow_xcom_offload.codecs.tables.descriptions import Object, described
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import unique_names
 from airflow_xcom_offload.codecs.tables.rewriting import in_microseconds
@@ -55,7 +54,7 @@ def _fits(kind: Kind, joined: Kind) -> bool:
 
 class _Part:
     def __init__(self, file: TableFile, place: Place) -> None:
-        header, descriptions = described(file)
+        header, descriptions = described(file.header, file.schema)
         kinds = [Kind(field, description, place) for field, description in zip(file.schema, descriptions, strict=True)]
         index = header.details.index if header.library == "pandas" else None
         if index and index.names == [None] and header.index_columns and _numbers_rows(kinds[-1]):

@@ -12,8 +12,15 @@ import pyarrow as pa
 from airflow_xcom_offload.codecs.tables.arrays import chunks_of, make_table
 from airflow_xcom_offload.codecs.tables.chunks import drift
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.chunks.stored import described, with_descriptions
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Cells, Object, Period, Polars
+from airflow_xcom_offload.codecs.tables.descriptions import (
+    Category,
+    Cells,
+    Object,
+    Period,
+    Polars,
+    described,
+    with_descriptions,
+)
 from airflow_xcom_offload.codecs.tables.file import TableFile
 from airflow_xcom_offload.codecs.tables.header import ENCODED, mark_of
 
@@ -22,7 +29,7 @@ def outdated_columns(file: TableFile) -> list[int]:
     """Return the positions of Decimals and wide integers as text, periods as ordinals, and cells in our encoding."""
     if file.format > 1:
         return []
-    header, descriptions = described(file)
+    header, descriptions = described(file.header, file.schema)
     is_multi_index = getattr(getattr(header.details, "index", None), "levels", None)
     width = len(header.details.columns) if is_multi_index else len(descriptions)
     return [position for position in range(width) if _is_outdated(file.schema.field(position), descriptions[position])]
@@ -54,7 +61,7 @@ def upgraded(file: TableFile, positions: Iterable[int] | None = None) -> TableFi
 class _Upgraded(TableFile):
     def __init__(self, file: TableFile, outdated: list[int]) -> None:
         self._file, self.group_rows, self.first_row = file, file.group_rows, file.first_row
-        header, self._descriptions = described(file)
+        header, self._descriptions = described(file.header, file.schema)
         self._is_polars = header.library == "polars"
         self._kinds = {position: drift.settled(reduce(drift.merged, self._kinds_in(position))) for position in outdated}
         fields, descriptions = list(file.schema), list(self._descriptions)

@@ -12,9 +12,9 @@ from airflow_xcom_offload.codecs.contract import Sink
 from airflow_xcom_offload.codecs.tables.arrays import make_table
 from airflow_xcom_offload.codecs.tables.chunks import drift
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
-from airflow_xcom_offload.codecs.tables.chunks.stored import with_descriptions
 from airflow_xcom_offload.codecs.tables.descriptions import (
     Index,
+    with_descriptions,
 )
 from airflow_xcom_offload.codecs.tables.header import Header
 from airflow_xcom_offload.codecs.tables.parquet.writer import write_parquet

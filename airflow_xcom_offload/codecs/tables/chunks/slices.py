@@ -20,8 +20,7 @@ from airflow_xcom_offload.codecs.tables.arrays import (
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind, Place
 from airflow_xcom_offload.codecs.tables.chunks.profile import Profile
 from airflow_xcom_offload.codecs.tables.chunks.records import Records
-from airflow_xcom_offload.codecs.tables.chunks.stored import described
-from airflow_xcom_offload.codecs.tables.descriptions import Category, Index
+from airflow_xcom_offload.codecs.tables.descriptions import Category, Index, described
 from airflow_xcom_offload.codecs.tables.header import Header, unique_names
 from airflow_xcom_offload.codecs.tables.parquet.types import is_kept
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
@@ -60,7 +59,7 @@ def slices_of(chunk: Any, place: Place, copier: Copier) -> Iterator[Slice]:
             state = _with_plain_index(state, chunk.index)
     except UnsupportedValueError as error:
         raise error.inside(f", {place}") from error.__cause__
-    header, descriptions = described(state)
+    header, descriptions = described(state.header, state.schema)
     if is_records and not state.columns:  # Later records will bring the labels.
         header = replace(header, details=replace(header.details, labels=[]))
     for table in map(copier.copy, state.slices()):

@@ -64,9 +64,8 @@ class FileAssembler:
             self._dictionaries.append(data if fits else self._write(manifest.pack_array(dictionary)))
         return self._last_used[place][1]
 
-    def finish(self, described: manifest.Manifest) -> int:
+    def finish(self, described: manifest.Manifest) -> None:
         num_rows = sum(group.rows for group in self._row_groups)
         described.row_groups, described.dictionaries = self._row_groups, self._dictionaries
         self._sink.write(manifest.pack(described))
         self._sink.write(footer.ending(footer.extended(self._first_footer, self._later_groups, num_rows)))
-        return num_rows

@@ -83,20 +83,14 @@ class FetchedFile(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
-
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.fetched.size}
         self._position = origins[whence] + offset
         return self._position
 
-    def read(self, count: int = -1, /) -> bytes:
-        return bytes(self._view(count))
-
-    def _view(self, count: int) -> memoryview:
+    def read(self, count: int = -1, /) -> Any:
         self._position += count
         return self.fetched.read(self._position - count, self._position)
 
     #: What pyarrow calls in place of ``read``, to avoid a copy.
-    read_buffer = _view
+    read_buffer = read

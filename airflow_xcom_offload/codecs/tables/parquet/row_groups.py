@@ -84,7 +84,7 @@ def regroup(pieces: Iterable[pa.Table], schema: pa.Schema, target_for: Callable[
     ``target_for`` gives a row group's size from the bytes seen so far.
     """
     scales = _Scales(schema)
-    waiting: list[pa.Table] = []
+    waiting = [pa.Table.from_batches([], schema)]
     previous: list[pa.Array] = []
     waiting_bytes = waiting_rows = seen_bytes = 0
     for piece in _without_crumbs(pieces, scales):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 
 import pyarrow as pa
@@ -16,30 +16,28 @@ from airflow_xcom_offload.codecs.tables.parquet.assembler import EncodedGroup, F
 from airflow_xcom_offload.codecs.tables.parquet.stored_schema import StoredGroup, StoredSchema
 from airflow_xcom_offload.errors import UnsupportedValueError
 
-_ARROW_TABLE = Header("pyarrow.Table")
 _UNNAMED_INDEX = "__index_level_0__"
 
 
 def write_parquet(
     sink: Sink,
     schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch | pa.Table],
+    tables: Iterable[pa.Table],
     *,
-    header: Header | Callable[[], Header] = _ARROW_TABLE,
+    header: Header | Callable[[], Header],
     rows: range | None = None,
     opaque: Collection[int] | None = None,
     required: Collection[int] = (),
     in_microseconds: Collection[int] = (),
     for_engines: bool = True,
     expected_bytes: int = 0,
-) -> int:
-    """Write batches of any size, all of this schema, in bounded memory, and return how many rows they had.
+) -> None:
+    """Write tables of any size, all of this schema, in bounded memory.
 
-    ``batches`` and ``sink`` are used on the caller's thread only. A function given as ``header`` is called before the
-    first batch, and again after the last. ``rows`` labels a range index. ``opaque`` lists the columns to store as
+    ``tables`` and ``sink`` are used on the caller's thread only. A function given as ``header`` is called before the
+    first table, and again after the last. ``rows`` labels a range index. ``opaque`` lists the columns to store as
     Arrow IPC: by default, those whose type Parquet cannot hold. ``required`` lists columns that are known to have no
     nulls. ``in_microseconds`` lists nanosecond timestamps that lose nothing in that unit, the finest that Spark reads.
-
     ``for_engines`` gives the file statistics, only the commonest encodings, no column for pandas' row numbers, and
     row groups that are a small share of ``expected_bytes``, or of what has come so far.
     """
@@ -57,14 +55,13 @@ def write_parquet(
         return row_groups.target_bytes(width)
 
     file = FileAssembler(sink)
-    groups = stored.prepare(row_groups.regroup(_tables(batches, schema), schema, target), for_engines=for_engines)
+    groups = stored.prepare(row_groups.regroup(tables, schema, target), for_engines=for_engines)
     room = (row_groups.FOR_WHOLE_TABLES if expected_bytes else row_groups.FOR_STREAMS).encoding
     with closing(row_groups.in_bounded_memory(_encode, groups, threads, num_columns=width, nbytes=room)) as done:
         for encoded in done:
             file.append(encoded)
             del encoded  # Before the next row group is encoded.
-    described = manifest.Manifest(header_now(), bytes(schema.serialize()), [], sorted(opaque), hidden, for_engines)
-    return file.finish(described)
+    file.finish(manifest.Manifest(header_now(), bytes(schema.serialize()), [], sorted(opaque), hidden, for_engines))
 
 
 def _row_numbers(schema: pa.Schema, header: Header) -> list[int]:
@@ -72,16 +69,6 @@ def _row_numbers(schema: pa.Schema, header: Header) -> list[int]:
     if tuple(header.index_columns) != (_UNNAMED_INDEX,) or len(schema) == 1:
         return []
     return [at for at in schema.get_all_field_indices(_UNNAMED_INDEX) if pa.types.is_integer(schema.field(at).type)]
-
-
-def _tables(batches: Iterable[pa.RecordBatch | pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
-    batch = None
-    for number, batch in enumerate(batches):
-        if not batch.schema.equals(schema):
-            raise UnsupportedValueError(f"batch {number} has another schema than its table. Cast it first.")
-        yield batch if isinstance(batch, pa.Table) else pa.Table.from_batches([batch])
-    if batch is None:
-        yield pa.Table.from_batches([], schema)
 
 
 def _encode(group: StoredGroup) -> EncodedGroup:
