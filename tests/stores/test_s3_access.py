@@ -248,7 +248,7 @@ def test_proxy_is_sent_its_password_and_tunnels_tls(connection):
         with pytest.raises(StorageError) as caught:
             store_at(f"s3://{conn_id}@lake", timeout=0.1).size("a")
         with proxy.accept()[0] as first, first.makefile() as lines:
-            asked = lines.read()
+            asked = "".join(iter(lines.readline, "\n"))  # urllib3 may leave the connection open until it is collected.
     assert asked.startswith("CONNECT 127.0.0.1:9 ")
     assert f"Basic {base64.b64encode(b'me:p@ss').decode()}" in asked
     assert "p%40ss" not in str(caught.value)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import zipfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import quote, unquote
 
 import pandas as pd
@@ -72,12 +72,19 @@ def expect(locator):
 
 
 def open_tab(airflow, page, task, run_id=MARCH):
+    from playwright.sync_api import TimeoutError as Timeout
+
     page.goto(f"{airflow.url}/dags/sales/runs/{quote(run_id)}/tasks/{task}")
     more = page.get_by_role("button", name="More", exact=True)
-    page.locator(f"{TAB}:visible").or_(more).first.wait_for()
-    if AIRFLOW_VERSION >= (3, 4) and not page.locator(f"{TAB}:visible").count():
-        more.click()
-    page.locator(f"{TAB}:visible").click()
+    tab = page.locator(f"{TAB}:visible")
+    # Airflow 3.4 moves tabs into and out of "More" while the page loads, so either may go before it is clicked.
+    for _ in range(10):
+        tab.or_(more).first.wait_for()
+        with suppress(Timeout):
+            if AIRFLOW_VERSION >= (3, 4) and not tab.count():
+                more.click(timeout=5000)
+            tab.click(timeout=5000)
+            break
     return page.frame_locator("iframe[title='XCom Data']")
 
 
