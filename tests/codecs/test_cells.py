@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from airflow_xcom_offload import UnsupportedValueError
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.scope import PushScope
+from airflow_xcom_offload.codecs.values import standalone
 from tests.codecs.samples import BERLIN, Level, Pair, Size, Text
 from tests.support.compare import assert_same
 from tests.support.hooks import round_trip
@@ -46,25 +46,27 @@ PLAIN = [
 
 @pytest.mark.parametrize(("cell", "plain"), PLAIN, ids=[type(plain).__name__ for _, plain in PLAIN])
 def test_subclass_that_cannot_be_rebuilt_becomes_its_plain_type(cell, plain, folder):
-    assert_same(values.plain_form(cell), plain)
-    assert_same(values.loads(values.dumps({"in": [cell]})), {"in": [plain]})
-    assert_same(list(map(values.loads, values.dumps_each([cell, None]))), [plain, None])
+    assert_same(standalone.plain_form(cell), plain)
+    assert_same(standalone.loads(standalone.dumps({"in": [cell]})), {"in": [plain]})
+    assert_same(list(map(standalone.loads, standalone.dumps_each([cell, None]))), [plain, None])
     array = np.empty(1, object)
     array[0] = cell
     assert_same(round_trip(array)[0], plain)
 
 
 def test_key_of_a_subclass_becomes_plain_and_keeps_its_type():
-    assert_same(list(values.loads(values.dumps({Size.SMALL: 1, Level.HIGH: 2, Pair(1, 2): 3}))), ["s", 3, (1, 2)])
+    assert_same(
+        list(standalone.loads(standalone.dumps({Size.SMALL: 1, Level.HIGH: 2, Pair(1, 2): 3}))), ["s", 3, (1, 2)]
+    )
 
 
 @pytest.mark.parametrize(
     "cell", [None, True, "a", (1,), dt.datetime.min, np.float64(1), np.str_("a"), collections.Counter("a"), object()]
 )
 def test_type_that_is_kept_or_refused_is_its_own_plain_form(cell):
-    assert values.plain_form(cell) is cell
+    assert standalone.plain_form(cell) is cell
 
 
 def test_under_pickling_no_cell_is_made_plain():
     with PushScope(allow_classes=False), pytest.raises(UnsupportedValueError, match="would come back as a plain"):
-        values.dumps(Size.SMALL)
+        standalone.dumps(Size.SMALL)

@@ -14,9 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_xcom_offload import OffloadXCom
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.contract import Opaque
-from airflow_xcom_offload.codecs.values import bundle, plain, segments
+from airflow_xcom_offload.codecs.values import bundle, plain, segments, standalone
 from airflow_xcom_offload.config import settings as current_settings
 from airflow_xcom_offload.format import reference
 from airflow_xcom_offload.pull.loader import ValueLoader
@@ -128,9 +127,9 @@ def _dated(count):
 
 
 def test_records_with_dates_name_their_codec_once_for_many():
-    data = values.dumps(_dated(1000))
+    data = standalone.dumps(_dated(1000))
     assert data.count(b"datetime.datetime") < 5
-    last = values.loads(data, inert=True)[-1]
+    last = standalone.loads(data, inert=True)[-1]
     assert (last["at"], type(last["by"])) == (_dated(1000)[-1]["at"], Opaque)
 
 
@@ -180,7 +179,7 @@ def test_quickly_made_row_is_byte_for_byte_the_stock_row(items, folder):
 @pytest.mark.parametrize("code", ["f8", "f2", "g", "q", "u1", "?", "c8", "m8[s]"])
 def test_many_numpy_scalars_keep_their_type(code):
     numbers = list(np.arange(100).astype(code))
-    assert_same(values.loads(values.dumps(numbers)), numbers)
+    assert_same(standalone.loads(standalone.dumps(numbers)), numbers)
 
 
 def test_frames_decompressed_ahead_are_the_frames_that_were_written(folder, monkeypatch):

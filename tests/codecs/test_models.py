@@ -23,8 +23,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 
 from airflow_xcom_offload import ClassNotAllowedError, MissingDependencyError, UnsupportedValueError
-from airflow_xcom_offload.codecs import registry, values
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.contract import Blob
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.compat import serde
 from tests.support.compare import assert_same
 from tests.support.hooks import StockXCom, files_in, pull, push, round_trip
@@ -210,11 +211,13 @@ def test_estimator_that_serializes_itself_is_the_stock_row(folder):
 
 INERT = """
 import sys
-from airflow_xcom_offload.codecs import values
-print(values.loads(sys.stdin.buffer.read(), inert=True).state["class"], {"sklearn", "skops"} & set(sys.modules))
+from airflow_xcom_offload.codecs.values import standalone
+print(standalone.loads(sys.stdin.buffer.read(), inert=True).state["class"], {"sklearn", "skops"} & set(sys.modules))
 """
 
 
 def test_inert_decoding_names_the_model_and_imports_none_of_its_libraries(fitted):
-    done = subprocess.run([sys.executable, "-c", INERT], input=values.dumps(fitted), capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", INERT], input=standalone.dumps(fitted), capture_output=True, check=True
+    )
     assert done.stdout.decode().split() == ["sklearn.linear_model._logistic.LogisticRegression", "set()"]

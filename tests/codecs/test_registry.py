@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from airflow_xcom_offload import MissingDependencyError, SettingsError, StoredTable, UnsupportedValueError, offload
-from airflow_xcom_offload.codecs import registry, values
+from airflow_xcom_offload.codecs import registry
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.compat import AIRFLOW_VERSION
 from tests.support.hooks import pull, push, round_trip
 
@@ -171,7 +172,7 @@ def test_codec_takes_subclasses_only_if_it_claims_them(use_codecs):
 )
 def test_claim_on_the_nearest_base_wins_in_any_order(text, use_codecs):
     use_codecs(text)
-    assert values.loads(values.dumps(Disc(1)), inert=True).name.endswith("EveryCircleCodec")
+    assert standalone.loads(standalone.dumps(Disc(1)), inert=True).name.endswith("EveryCircleCodec")
 
 
 def test_codec_whose_state_is_a_stored_table_is_decoded(use_codecs):
@@ -184,8 +185,8 @@ def test_codec_whose_state_is_a_stored_table_is_decoded(use_codecs):
 
 ONLY_WHAT_IS_MET = """
 import datetime, pathlib, sys
-from airflow_xcom_offload.codecs import values
-values.loads(values.dumps([pathlib.Path("a"), datetime.date.min]))
+from airflow_xcom_offload.codecs.values import standalone
+standalone.loads(standalone.dumps([pathlib.Path("a"), datetime.date.min]))
 loaded = [name for name in sys.modules if ".codecs.families." in name or ".codecs.tables" in name]
 print(*sorted(name.rpartition(".")[2] for name in loaded))
 """

@@ -23,7 +23,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 from airflow_xcom_offload import ClassNotAllowedError, MissingDependencyError, UnsupportedValueError
-from airflow_xcom_offload.codecs import classes, values
+from airflow_xcom_offload.codecs import classes
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.compat import AIRFLOW_2, AIRFLOW_VERSION, serde
 from tests.codecs import samples
 from tests.codecs.samples import AllowedEvent, AllowedModel, AllowedRecord, Forbidden, Pair, Size, nested
@@ -273,7 +274,7 @@ def test_inner_dataclass_outside_the_allow_list_is_a_dict_as_under_stock(any_siz
 
 
 def test_inert_decoding_builds_no_users_class():
-    opaque = values.loads(values.dumps(Forbidden(math.pi)), inert=True)
+    opaque = standalone.loads(standalone.dumps(Forbidden(math.pi)), inert=True)
     assert (opaque.name, opaque.state) == ("tests.codecs.samples.Forbidden", {"content": math.pi})
 
 
@@ -298,13 +299,13 @@ def _containers(children, keys):
 @settings(max_examples=150)
 @given(st.recursive(_LEAVES, lambda children: _containers(children, _HASHABLE), max_leaves=12))
 def test_generated_values_are_encoded_exactly(value):
-    assert_same(values.loads(values.dumps(value)), value)
+    assert_same(standalone.loads(standalone.dumps(value)), value)
 
 
 @settings(max_examples=80)
 @given(numpy_strategies.arrays(numpy_strategies.nested_dtypes(max_leaves=3), numpy_strategies.array_shapes(max_side=3)))
 def test_generated_arrays_are_encoded_exactly(array):
-    assert_same(values.loads(values.dumps(array.T)), array.T)
+    assert_same(standalone.loads(standalone.dumps(array.T)), array.T)
 
 
 @settings(max_examples=150)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from airflow_xcom_offload.codecs import registry, values
+from airflow_xcom_offload.codecs import registry
 from airflow_xcom_offload.codecs.conversions import subscript
 from airflow_xcom_offload.codecs.models import trust
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
 
 _SCALARS = frozenset({str, bytes, bytearray, int, float, bool, type(None), slice})
@@ -36,7 +37,7 @@ class Encoded(_StandIn):
     """What we have a codec for, such as the pandas ``Index`` that selects a transformer's columns."""
 
     def __new__(cls, data: bytes) -> Any:
-        return values.loads(data)
+        return standalone.loads(data)
 
 
 class Pairs(_StandIn):
@@ -88,7 +89,7 @@ class Preparation:
         if kind.__module__.startswith("scipy.stats.") and kind.__name__.endswith("_frozen") and hasattr(member, "dist"):
             return Distribution.of(member.dist.name, member.args, member.kwds)
         if (found := registry.codec_for(kind)) and not registry.is_model(found[0]):
-            return Encoded.of(values.dumps(member))
+            return Encoded.of(standalone.dumps(member))
         self.libraries.update(
             {base.__module__.partition(".")[0] for base in kind.__mro__}.intersection(registry.MODEL_LIBRARIES)
         )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.descriptions import Details, Geometry, Masked, Packed, Text
 from airflow_xcom_offload.codecs.tables.header import Header
+from airflow_xcom_offload.codecs.values import standalone
 
 _NULLABLE_TEXT = Text("pyarrow", "NA")
 
@@ -79,5 +79,5 @@ def _projjson(crs: str | None) -> Any:
 
 
 def label_text(packed: Packed) -> str | None:
-    name = values.loads(packed, inert=True) if isinstance(packed, bytes) else packed
+    name = standalone.loads(packed, inert=True) if isinstance(packed, bytes) else packed
     return None if name is None else "_".join(map(str, name)) if isinstance(name, tuple) else str(name)

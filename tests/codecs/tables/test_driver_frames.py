@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.values import standalone
 from tests.codecs.tables import samples
 from tests.codecs.tables.forms import as_parquet, parquet_bytes
 from tests.codecs.tables.samples import objects
@@ -154,6 +154,6 @@ def test_bigquery_dtypes_need_no_import_before_the_pull():
 def test_arrow_scalars_and_types_survive(name):
     array = samples.NATIVE_ARROW[name]
     for value in (array.type, *array):
-        pulled = values.loads(values.dumps(value))
+        pulled = standalone.loads(standalone.dumps(value))
         assert type(pulled) is type(value)
         assert pulled.equals(value) or repr(pulled) == repr(value)  # NaN differs from itself.

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.contract import Opaque
 from airflow_xcom_offload.codecs.tables.pandas import frames, indexes
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import MissingDependencyError, OffloadError, UnsupportedValueError
 from tests.codecs.tables import samples
 from tests.codecs.tables.forms import as_embedded, as_parquet, state_of
@@ -37,7 +37,7 @@ def test_every_dtype_survives(name, assert_survives):
 def test_every_dtype_survives_as_an_array_and_as_an_index(name):
     series = series_of(samples.PANDAS_ARRAYS[name])
     for value in (series.array, pd.Index(series, dtype=series.dtype, tupleize_cols=False)):
-        assert_same(values.loads(values.dumps(value)), value)
+        assert_same(standalone.loads(standalone.dumps(value)), value)
 
 
 @pytest.mark.parametrize("name", samples.ARROW_ARRAYS)
@@ -54,7 +54,7 @@ def test_every_index_survives_on_both_axes(name, assert_survives):
 
 @pytest.mark.parametrize("value", samples.PANDAS_SCALARS, ids=lambda value: type(value).__name__)
 def test_scalars_offsets_and_dtypes_survive(value):
-    assert_same(values.loads(values.dumps(value)), value)
+    assert_same(standalone.loads(standalone.dumps(value)), value)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +131,10 @@ def test_tasks_own_decimal_context_changes_no_cell(digits, assert_survives):
 PLAIN_FRAME = """
 import sys
 import pandas as pd
-from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.values import standalone
 
 frame = pd.DataFrame({"n": 1.5, "at": pd.Timestamp(0, tz="UTC"), "text": pd.array(["a"], "string[pyarrow]")})
-assert values.loads(values.dumps(frame)).equals(frame)
+assert standalone.loads(standalone.dumps(frame)).equals(frame)
 print(*sys.modules)
 """
 
@@ -219,7 +219,7 @@ def test_series_needs_its_values():
 
 def test_fallback_cells_can_be_shown_inertly():
     file = as_parquet(frame_of(objects(1, pd.DataFrame({"a": [1]}))))
-    number, table = (values.loads(cell, inert=True) for cell in file.read()["c"].to_pylist())
+    number, table = (standalone.loads(cell, inert=True) for cell in file.read()["c"].to_pylist())
     assert (number, type(table)) == (1, Opaque)
 
 

@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import MissingDependencyError, UnsupportedValueError
 from tests.codecs.tables import samples
 from tests.codecs.tables.forms import as_parquet, state_of
@@ -28,7 +28,7 @@ def test_names_and_metadata_survive(make, assert_survives):
     table = make([pa.array([1, 2], "int8"), pa.array(["a", "b"]), pa.array([None, 3], "int8")], schema=schema)
     for value in (table, table.slice(0, 0), table.select([]), table.replace_schema_metadata(None)):
         assert_survives(value)
-    assert_same(values.loads(values.dumps(schema)), schema)
+    assert_same(standalone.loads(standalone.dumps(schema)), schema)
 
 
 class Money(pa.ExtensionType):
@@ -48,11 +48,11 @@ def test_extension_type_needs_to_be_registered(stored):
     pa.register_extension_type(Money())
     try:
         assert_same(stored(table).load(), table)
-        data = values.dumps(table)
+        data = standalone.dumps(table)
     finally:
         pa.unregister_extension_type("shop.money")
     with pytest.raises(MissingDependencyError, match=r"shop\.money"):
-        values.loads(data)
+        standalone.loads(data)
     with pytest.raises(UnsupportedValueError, match=r"column 'price'.*register_extension_type"):
         state_of(table)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pyarrow as pa
 from msgspec.structs import replace
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import array_to_ipc
 from airflow_xcom_offload.codecs.tables.chunks.arrow_types import cast, common_order, recoded, wider
 from airflow_xcom_offload.codecs.tables.chunks.kinds import Kind
@@ -22,6 +21,7 @@ from airflow_xcom_offload.codecs.tables.descriptions import (
 )
 from airflow_xcom_offload.codecs.tables.header import ENCODED, RAW
 from airflow_xcom_offload.codecs.tables.paired import PAIRED
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 _MOST_ORDER_BYTES = 32 * 1024 * 1024
@@ -148,7 +148,7 @@ def _name(kind: Kind) -> str:
     if isinstance(description, Polars):
         return f"{description.name} {description.arguments or polars_details(description.children) or ''}"[:80].strip()
     if isinstance(description, Period):
-        return f"periods of {values.loads(description.freq)}"
+        return f"periods of {standalone.loads(description.freq)}"
     return f"geometries in {description.crs}" if isinstance(description, Geometry) else str(kind.type)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from airflow_xcom_offload.codecs import values
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 _NONE = type(None)
@@ -76,7 +76,7 @@ def _snapshot(value: Any) -> Any:
         return {key: item if type(item) in _IMMUTABLE else _snapshot(item) for key, item in value.items()}
     if type(value) is list:
         return [item if type(item) in _IMMUTABLE else _snapshot(item) for item in value]
-    if (plain := values.plain_form(value)) is not value:
+    if (plain := standalone.plain_form(value)) is not value:
         return _snapshot(plain)
     try:
         return deepcopy(value)

@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import offsets_of, slots, text_offsets, validity
 from airflow_xcom_offload.codecs.tables.descriptions import Cells
 from airflow_xcom_offload.codecs.tables.pandas.typed import (
@@ -30,6 +29,7 @@ from airflow_xcom_offload.codecs.tables.pandas.typed import (
     spread,
 )
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
+from airflow_xcom_offload.codecs.values import standalone
 
 #: Equal cells of these kinds can be one object.
 _SHAREABLE = ("str", "bytes", "date", "Decimal", "UUID")
@@ -259,7 +259,7 @@ def decoded(array: pa.Array) -> list[Any]:
     """Read cells in our value encoding. End to end they are the items of one MessagePack array, read in one call."""
     offsets = text_offsets(array)
     data = memoryview(array.buffers()[2])[offsets[0] : offsets[-1]]
-    cells: list[Any] = values.loads(b"".join([b"\xdd", len(array).to_bytes(4, "big"), data]))
+    cells: list[Any] = standalone.loads(b"".join([b"\xdd", len(array).to_bytes(4, "big"), data]))
     return cells
 
 

@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import binary_array, validity
 from airflow_xcom_offload.codecs.tables.descriptions import Cells
 from airflow_xcom_offload.codecs.tables.header import ENCODED
@@ -33,6 +32,7 @@ from airflow_xcom_offload.codecs.tables.pandas.typed import (
 )
 from airflow_xcom_offload.codecs.tables.shorthand import expanded, shortened
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import UnsupportedValueError
 
 
@@ -55,7 +55,7 @@ def encode(objects: Objects) -> tuple[LazyColumn, Cells]:
 
 
 def encoded(cells: list[Any]) -> pa.Array:
-    return binary_array(values.dumps_each(cells))
+    return binary_array(standalone.dumps_each(cells))
 
 
 def paired(typed: TypedCells, array: pa.Array, description: Cells) -> pa.Array:

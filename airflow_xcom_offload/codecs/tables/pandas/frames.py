@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.collector import collector_paused
 from airflow_xcom_offload.codecs.tables.descriptions import Details, Index
 from airflow_xcom_offload.codecs.tables.file import Selection
@@ -21,6 +20,7 @@ from airflow_xcom_offload.codecs.tables.pandas import columns, indexes, numpy_co
 from airflow_xcom_offload.codecs.tables.pandas.labels import as_text, pack, pack_attrs, pack_labels, unpack
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader
 from airflow_xcom_offload.codecs.tables.state import LazyColumn, TableState
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import OffloadError, UnsupportedValueError
 
 _DEFAULT_INDEX = Index([None], range=(0, 1))
@@ -29,7 +29,7 @@ _MOST_CELLS_COPIED = 1_000_000
 
 
 def encode_frame(frame: Any, codec: str = "pandas.DataFrame", **extra: Any) -> TableState:
-    labels = [label if type(label) is str else values.plain_form(label) for label in frame.columns.tolist()]
+    labels = [label if type(label) is str else standalone.plain_form(label) for label in frame.columns.tolist()]
     details = _details(frame, labels=_describe_labels(frame.columns, labels), **extra)
     summary = f"{codec.partition('.')[2]}, {len(frame):,} × {len(labels):,}"
     return _encode(codec, summary, labels, arrays_of(frame), frame.index, details)

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 from dateutil.tz import tzlocal
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.registry import codec_for
 from airflow_xcom_offload.codecs.scope import current_scope, warn_once
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import ClassNotAllowedError, UnsupportedValueError
 
 
@@ -21,7 +21,7 @@ def pack(value: Any, place: str) -> str | bytes | None:
     if value is None or (type(value) is str and value.isascii()):
         return value
     try:
-        return values.dumps(value)
+        return standalone.dumps(value)
     except UnsupportedValueError as error:
         raise error.inside(place) from error.__cause__
 
@@ -59,7 +59,7 @@ def _can_store(value: Any, outcome: str, place: str) -> bool:
 
 
 def unpack(packed: str | bytes | None) -> Any:
-    return values.loads(packed) if isinstance(packed, bytes) else packed
+    return standalone.loads(packed) if isinstance(packed, bytes) else packed
 
 
 def pack_zone(zone: Any) -> Any:
@@ -96,7 +96,7 @@ def as_text(label: Any) -> str:
     elif isinstance(label, tuple):
         text = "_".join(filter(None, map(as_text, label)))
     else:
-        text = str(values.plain_form(label))
+        text = str(standalone.plain_form(label))
     if text.isascii() and text.isprintable():
         return text
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")

@@ -18,11 +18,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.conversions import EXACT
 from airflow_xcom_offload.codecs.tables.arrays import binary_array
 from airflow_xcom_offload.codecs.tables.pandas import alike
 from airflow_xcom_offload.codecs.tables.pandas.typed import Mask, TypedCells, spread
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.codecs.values.plain import plain_fields
 
 _NONE = type(None)
@@ -162,7 +162,7 @@ def _readable(cell: Any) -> str:
 
 
 def _for_json(value: Any) -> Any:
-    if (plain := values.plain_form(value)) is not value or (plain := _simplest(value)) is not value:
+    if (plain := standalone.plain_form(value)) is not value or (plain := _simplest(value)) is not value:
         return plain
     # An image or a tensor would be many times larger as text, and no more use.
     if isinstance(value, deque) or (isinstance(value, np.ndarray) and value.ndim == 1):

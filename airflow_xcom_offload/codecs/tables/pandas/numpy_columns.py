@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import from_bools, slots
 from airflow_xcom_offload.codecs.tables.descriptions import Description, Object, Raw
 from airflow_xcom_offload.codecs.tables.header import RAW
 from airflow_xcom_offload.codecs.tables.pandas.readers import Reader, filling
 from airflow_xcom_offload.codecs.tables.state import LazyColumn
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.errors import DamagedDataError, UnsupportedValueError
 
 Encoded = tuple[LazyColumn, Description]
@@ -43,7 +43,7 @@ def encode(array: NDArray[Any]) -> Encoded:
         raise UnsupportedValueError(f"pandas does not support the dtype {dtype}. Convert it with astype(object).")
     type_ = pa.binary(dtype.itemsize)
     raw = pa.Array.from_buffers(type_, len(array), [None, pa.py_buffer(array.tobytes())])
-    return LazyColumn.of(raw, RAW), Raw(values.dumps(dtype))
+    return LazyColumn.of(raw, RAW), Raw(standalone.dumps(dtype))
 
 
 def encode_objects(array: NDArray[np.object_]) -> tuple[LazyColumn, Object]:
@@ -112,7 +112,7 @@ def dtype_of(description: Description) -> np.dtype[Any] | None:
     if isinstance(description, str):
         return np.dtype(description)
     if isinstance(description, Raw):
-        dtype: np.dtype[Any] = values.loads(description.dtype)
+        dtype: np.dtype[Any] = standalone.loads(description.dtype)
         if dtype.hasobject:
             raise DamagedDataError("a column of objects is stored as raw bytes. Clear the task that pushed it.")
         return dtype

@@ -15,9 +15,9 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from airflow_xcom_offload.codecs import values
 from airflow_xcom_offload.codecs.tables.arrays import from_bools, from_numpy
 from airflow_xcom_offload.codecs.tables.shorthand import digits_of
+from airflow_xcom_offload.codecs.values import standalone
 from airflow_xcom_offload.codecs.values.plain import kinds_in
 
 Objects = NDArray[np.object_]
@@ -37,7 +37,7 @@ class TypedCells:
     def __init__(self, cells: list[Any]) -> None:
         self.cells, self.kinds = cells, kinds_in(cells)
         if others := self.kinds - _PLAIN:
-            self.cells = [values.plain_form(cell) if type(cell) in others else cell for cell in cells]
+            self.cells = [standalone.plain_form(cell) if type(cell) in others else cell for cell in cells]
             self.kinds = kinds_in(self.cells)
 
     @cached_property
