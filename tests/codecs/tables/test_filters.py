@@ -420,3 +420,29 @@ def test_periods_of_format_1_reach_arrow_as_such():
     period = table[name].dropna().iloc[0]
     found = Scan(file, [name], [(name, "in", iter([period]))]).to_arrow()
     assert pd.Period(found[name][0].as_py(), period.freq) == period
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="Arrow has UUIDs from release 18")
+@pytest.mark.parametrize("library", [pa.table, lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)])
+@pytest.mark.parametrize("spelled", [lambda key: key, str])
+def test_arrow_uuids_compare_as_uuids(library, spelled, stored):
+    keys = [uuid.UUID(int=number << 120) for number in (1, 200, 3)]
+    file = stored(library({"n": [0, 1, 2, 3], "key": pa.array([*(key.bytes for key in keys), None], pa.uuid())}))
+    wanted = spelled(keys[2])
+    for condition, rows in {
+        ("=", wanted): [2],
+        ("!=", wanted): [0, 1],
+        (">", wanted): [1],
+        ("in", (wanted,)): [2],
+    }.items():
+        assert Scan(file, ["n"], [("key", *condition)]).to_arrow()["n"].to_pylist() == rows
+
+
+@pytest.mark.parametrize("name", samples.PANDAS_ARRAYS)
+def test_a_scalar_cell_finds_its_own_row(name):
+    array = samples.PANDAS_ARRAYS[name]
+    table = frame(array, array.dtype)
+    file = opened(table)
+    for cell in filter(pd.api.types.is_scalar, table["a"].dropna()):
+        for condition in (("a", "=", cell), ("a", "in", [cell])):
+            assert len(Scan(file, None, [condition]).as_pushed()), condition

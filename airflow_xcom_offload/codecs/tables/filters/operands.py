@@ -7,6 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,8 @@ class Operand(ABC):
 
 class PandasOperand(Operand):
     def __init__(self, series: Any) -> None:
+        if isinstance(getattr(series.dtype, "pyarrow_dtype", None), pa.BaseExtensionType):
+            series = pd.Series(list(series), dtype=object)  # pandas finds a UUID of Arrow's equal to nothing.
         self.present = np.asarray(series.notna(), bool)
         self._series = series if self.present.all() else series[self.present]
         self._is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
@@ -80,7 +83,7 @@ class PandasOperand(Operand):
         if "mixed" in pd.api.types.infer_dtype(values) and len(set(map(type, values))) > 1:
             return None
         # Each object has a zone of its own, so the column has none.
-        return cell.astimezone(dt.timezone.utc) if isinstance(cell, dt.datetime) and cell.tzinfo else cell
+        return cell.replace(tzinfo=dt.timezone.utc) if isinstance(cell, dt.datetime) and cell.tzinfo else cell
 
     def unranked(self) -> Operand:
         if not self._is_categorical:
@@ -137,12 +140,14 @@ class PolarsOperand(Operand):
 
 class ArrowOperand(Operand):
     def __init__(self, column: pa.ChunkedArray) -> None:
+        self._holds_uuids = getattr(column.type, "extension_name", None) == "arrow.uuid"
         column = plain(column)
         self.present = np.asarray(column.is_valid(), bool)
         self._column = column.drop_null() if column.null_count else column
 
     def sample(self) -> Any:
-        return self._column[0].as_py()
+        cell = self._column[0].as_py()
+        return UUID(bytes=cell) if self._holds_uuids else cell
 
     def _compare(self, comparison: Comparison, value: Any) -> Mask:
         function = _ARROW_FUNCTIONS[comparison]
@@ -154,7 +159,7 @@ class ArrowOperand(Operand):
     def _literals(self, values: list[Any]) -> pa.Array:
         if any(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0) for value in values):
             return pa.array(pd.Index(values))  # Of single values, Arrow keeps only the microseconds.
-        return pa.array(values)
+        return pa.array([value.bytes if isinstance(value, UUID) else value for value in values])
 
     def _objects(self) -> list[Any]:
         return list(self._column.to_pylist())
