@@ -6,11 +6,13 @@ import os
 import random
 import uuid
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pendulum
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -446,3 +448,12 @@ def test_a_scalar_cell_finds_its_own_row(name):
     for cell in filter(pd.api.types.is_scalar, table["a"].dropna()):
         for condition in (("a", "=", cell), ("a", "in", [cell])):
             assert len(Scan(file, None, [condition]).as_pushed()), condition
+
+
+@pytest.mark.parametrize("library", [pa.table, pl.DataFrame, pd.DataFrame, partial(pd.DataFrame, dtype=object)])
+@pytest.mark.parametrize("kind", [dt.datetime, pendulum.DateTime, pd.Timestamp])
+def test_a_time_in_another_zone_finds_its_instant(library, kind):
+    file = opened(library({"a": [dt.datetime(2025, 7, 1, hour, tzinfo=dt.timezone.utc) for hour in (9, 10, 11)]}))
+    noon = kind(2025, 7, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+    for condition, hours in [(("=", noon), [10]), (("in", [noon]), [10]), ((">", noon), [11])]:
+        assert [time.hour for time in Scan(file, None, [("a", *condition)]).to_arrow()["a"].to_pylist()] == hours

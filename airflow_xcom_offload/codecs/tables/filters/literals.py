@@ -47,7 +47,7 @@ def _moment_like(sample: Any, value: Any) -> Any:
     if not isinstance(sample, dt.datetime):
         moment = moment.tz_localize(None)
         return moment.date() if moment == moment.normalize() else moment
-    if moment.tzinfo is not None and sample.tzinfo is dt.timezone.utc and isinstance(value, dt.datetime):
+    if moment.tzinfo is not None and type(sample) is type(value) is dt.datetime and sample.tzinfo is dt.timezone.utc:
         return value  # In Python, a time in the repeated hour of autumn equals none that is in another zone.
     if moment.tzinfo is not None:
         return moment.tz_convert(sample.tzinfo)  # For a column with no zone, that is UTC.
