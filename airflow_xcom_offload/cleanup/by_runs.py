@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
-from urllib.parse import urlencode
+from collections.abc import Container, Iterable, Iterator
+from urllib.parse import quote
 
 from airflow_xcom_offload.cleanup.inventory import StoredWrite, run_name
 from airflow_xcom_offload.cleanup.report import Kept, Needed
 from airflow_xcom_offload.cleanup.retention import Retention
 from airflow_xcom_offload.compat.task_runs import RunsThroughSdk
-from airflow_xcom_offload.parallel import in_batches
 
 #: Run ids travel in a URL, and proxies refuse long ones.
-_QUERY_BYTES = 3000
+_QUERY_BYTES = 4000
 
 
 class RunChecker:
@@ -36,9 +35,7 @@ class RunChecker:
         needed = {stored: Kept.SHORTENED_IDS for stored in writes if not stored.write.run_ids}
         for dag_id, runs in _by_dag(writes).items():
             # Scheduled ids sort by date, and old runs are deleted together, so most questions settle many runs.
-            for run_ids in in_batches(
-                sorted(runs), lambda run_id: len(urlencode({"run_ids": run_id})) + 1, _QUERY_BYTES
-            ):
+            for run_ids in _chunks(sorted(runs)):
                 for run_id in self._existing(dag_id, run_ids):
                     needed.update(dict.fromkeys(runs[run_id], Kept.RUN_EXISTS))
         return needed
@@ -81,3 +78,16 @@ def _by_dag(writes: Iterable[StoredWrite]) -> dict[str, dict[str, list[StoredWri
         if ids := stored.write.run_ids:
             dags[ids[0]][ids[1]].append(stored)
     return dags
+
+
+def _chunks(run_ids: list[str]) -> Iterator[list[str]]:
+    chunk: list[str] = []
+    size = 0
+    for run_id in run_ids:
+        length = len(f"&run_ids={quote(run_id, safe='')}")
+        if chunk and size + length > _QUERY_BYTES:
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(run_id)
+        size += length
+    yield chunk

@@ -12,9 +12,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import urllib3
 from botocore.auth import S3SigV4Auth
@@ -29,9 +30,6 @@ from airflow_xcom_offload.stores.retries import RETRIES
 from airflow_xcom_offload.stores.s3.access import Access
 from airflow_xcom_offload.stores.s3.errors import S3Error
 from airflow_xcom_offload.stores.s3.options import S3Options
-
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
 
 log = logging.getLogger(__name__)
 
@@ -165,8 +163,6 @@ def _in_slices(pieces: Sequence[Buffer]) -> Iterator[Buffer]:
 
 def _parse_xml(response: BaseHTTPResponse) -> Element:
     """S3 sends 200 as soon as it starts on a copy or on joining parts, and reports a later failure in the body."""
-    from xml.etree.ElementTree import ParseError, fromstring  # An everyday value needs no XML.
-
     body = response.read().strip()
     with suppress(ParseError):
         root = fromstring(body)

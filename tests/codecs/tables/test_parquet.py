@@ -180,6 +180,8 @@ def test_stream_refuses_what_would_change():
     vast = pa.record_batch({"when": pa.array([2**62], pa.timestamp("s"))})
     with pytest.raises(UnsupportedValueError, match="column 'when'"):
         streamed(vast.schema, [vast])
+    with pytest.raises(UnsupportedValueError, match="batch 0 has another schema"):
+        streamed(pa.schema([("when", pa.int8())]), [vast])
 
 
 def test_errors_of_sinks_and_sources_come_out_as_themselves(orders, row_group_bytes):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 
 import pyarrow as pa
@@ -55,7 +55,7 @@ def write_parquet(
         return row_groups.target_bytes(width)
 
     file = FileAssembler(sink)
-    groups = stored.prepare(row_groups.regroup(tables, schema, target), for_engines=for_engines)
+    groups = stored.prepare(row_groups.regroup(_checked(tables, schema), schema, target), for_engines=for_engines)
     room = (row_groups.FOR_WHOLE_TABLES if expected_bytes else row_groups.FOR_STREAMS).encoding
     with closing(row_groups.in_bounded_memory(_encode, groups, threads, num_columns=width, nbytes=room)) as done:
         for encoded in done:
@@ -69,6 +69,14 @@ def _row_numbers(schema: pa.Schema, header: Header) -> list[int]:
     if tuple(header.index_columns) != (_UNNAMED_INDEX,) or len(schema) == 1:
         return []
     return [at for at in schema.get_all_field_indices(_UNNAMED_INDEX) if pa.types.is_integer(schema.field(at).type)]
+
+
+def _checked(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Arrow would cast a table of another schema without a word."""
+    for number, table in enumerate(tables):
+        if not table.schema.equals(schema):
+            raise UnsupportedValueError(f"batch {number} has another schema than its table. Cast it first.")
+        yield table
 
 
 def _encode(group: StoredGroup) -> EncodedGroup:
